@@ -1,0 +1,106 @@
+// Package host is what one run of a pipeline shares with Weir's own sources and sinks. They find it in the contexts
+// that the run passes them, and find each other through it, so package stream needs to know nothing of Kafka.
+package host
+
+import (
+	"context"
+	"log/slog"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/ack"
+	"github.com/weir/weir/health"
+)
+
+// A Host is the shared state of one run. Its fields, and what is registered with it, are set while the pipeline is
+// checked and do not change afterwards.
+type Host struct {
+	Log    *slog.Logger
+	Drain  time.Duration
+	Budget Load
+	// Epoch ends when the run's work is over or is cut short.
+	Epoch *ack.Epoch
+	// Fail stops the run with an error.
+	Fail func(error)
+	// Atomic is true if the whole stream is one unit of work. Sources then store no progress unless it is Complete.
+	Atomic bool
+	// Stateful names a stage with in-memory state, if there is one.
+	Stateful string
+
+	complete atomic.Bool
+	flushes  atomic.Int32
+	waits    atomic.Int32
+
+	shared    map[reflect.Type]any
+	reporters []func(*health.Snapshot)
+	gauges    []func() int
+	holders   []func()
+}
+
+// A Load is an amount of records in flight.
+type Load struct{ Records, Bytes int64 }
+
+type hostKey struct{}
+
+// New returns a host whose epoch has the values of ctx.
+func New(ctx context.Context) *Host {
+	h := &Host{shared: map[reflect.Type]any{}}
+	h.Epoch = ack.NewEpoch(context.WithValue(ctx, hostKey{}, h))
+	return h
+}
+
+// From returns the host of the run that made ctx, or nil.
+func From(ctx context.Context) *Host {
+	h, _ := ctx.Value(hostKey{}).(*Host)
+	return h
+}
+
+// Shared returns the run's one value of type T, which starts out zero.
+func Shared[T any](h *Host) *T {
+	t := reflect.TypeFor[T]()
+	if h.shared[t] == nil {
+		h.shared[t] = new(T)
+	}
+	return h.shared[t].(*T)
+}
+
+// SetComplete records that the stream has run to its end without an error.
+func (h *Host) SetComplete() { h.complete.Store(true) }
+
+// Complete reports whether the stream has run to its end without an error.
+func (h *Host) Complete() bool { return h.complete.Load() }
+
+// Withheld marks the payload of a source that honours Atomic, so that its records can be acked before the end.
+type Withheld interface{ Withheld() }
+
+// CanAckEarly reports whether every record behind the handle is of a source that honours Atomic.
+func CanAckEarly(h *ack.Handle) bool {
+	for source := range h.Sources() {
+		payload, _ := source.Payload()
+		if _, ok := payload.(Withheld); !ok {
+			return false
+		}
+	}
+	return true
+}
+
+// OnReport registers a function that adds to each snapshot. It must answer from memory, from any goroutine.
+func (h *Host) OnReport(report func(*health.Snapshot)) { h.reporters = append(h.reporters, report) }
+
+// Report adds what sources and sinks know to the snapshot.
+func (h *Host) Report(s *health.Snapshot) {
+	for _, report := range h.reporters {
+		report(s)
+	}
+}
+
+// Wait declares a known reason for records not to move, until end is called.
+func (h *Host) Wait() (end func()) {
+	h.waits.Add(1)
+	return sync.OnceFunc(func() { h.waits.Add(-1) })
+}
+
+// Waiting reports whether there is a known reason for records not to move.
+func (h *Host) Waiting() bool { return h.waits.Load() > 0 }

@@ -1,0 +1,67 @@
+package stream
+
+import (
+	"context"
+	"hash/maphash"
+
+	"github.com/weir/weir/ack"
+)
+
+// maxWorkers is the most that one stage can have.
+const maxWorkers = 100_000
+
+// MapOrdered is like [Map] with up to workers calls at once. Results come out in the order of their values, so a slow
+// or retrying call holds back the results after it.
+func MapOrdered[T, U any](s Stream[T], workers int, fn func(context.Context, T) (U, error), opts ...Option) Stream[U] {
+	return concurrently(s, kind{name: "map-ordered", missing: fn == nil}, workers, fn, opts, func(p *pool[T, U], in *outlet[T]) {
+		p.ordered = true
+	})
+}
+
+// MapUnordered is like [Map] with up to workers calls at once. Each result comes out as soon as it is ready.
+func MapUnordered[T, U any](s Stream[T], workers int, fn func(context.Context, T) (U, error), opts ...Option) Stream[U] {
+	return concurrently(s, kind{name: "map-unordered", missing: fn == nil}, workers, fn, opts, func(*pool[T, U], *outlet[T]) {})
+}
+
+// MapByKey is like [Map] with up to workers calls at once, but one at a time for each key, in the order of arrival.
+// Results keep their order within a key. A slow or retrying key delays only itself. key must have no effects.
+func MapByKey[T, U any, K comparable](s Stream[T], workers int, key func(T) K, fn func(context.Context, T) (U, error), opts ...Option) Stream[U] {
+	return byKey(s, kind{name: "map-by-key", missing: fn == nil || key == nil}, workers, key, fn, opts)
+}
+
+// EachByKey is the sink that calls fn as [MapByKey] would, and acks each value when its call returns nil.
+func EachByKey[T any, K comparable](workers int, key func(T) K, fn func(context.Context, T) error, opts ...Option) Sink[T] {
+	k := kind{name: "each-by-key", sink: true, missing: fn == nil || key == nil}
+	return Through(func(s Stream[T]) Stream[struct{}] { return byKey(s, k, workers, key, noResult(fn), opts) }, Discard[struct{}]())
+}
+
+func byKey[T, U any, K comparable](s Stream[T], k kind, workers int, key func(T) K, fn func(context.Context, T) (U, error), opts []Option) Stream[U] {
+	return concurrently(s, k, workers, fn, opts, func(p *pool[T, U], in *outlet[T]) {
+		// Keys are told apart by a 64-bit hash. Two that share one merely take turns.
+		seed := maphash.MakeSeed()
+		hash := func(v T) uint64 { return maphash.Comparable(seed, key(v)) }
+		p.busy = map[uint64]*deque[job[T]]{}
+		in.emit = func(v T, h *ack.Handle) {
+			if k, ok := ask(p.stage, in.watch, hash, v, h); ok {
+				p.submit(in.watch, job[T]{item: item[T]{v, h}, key: k})
+			}
+		}
+	})
+}
+
+func concurrently[T, U any](s Stream[T], k kind, workers int, fn func(context.Context, T) (U, error), opts []Option, adapt func(*pool[T, U], *outlet[T])) Stream[U] {
+	return Stream[U]{func(r *run) *outlet[U] {
+		in := s.open(r)
+		st := newStage(in.flow, k, opts)
+		workers := workers
+		if workers < 1 || workers > maxWorkers {
+			st.refuse("workers is %d; it must be from 1 to %d", workers, maxWorkers)
+			workers = 1
+		}
+		p := newPool(st, in.after(st), workers, fn)
+		in.emit = func(v T, h *ack.Handle) { p.submit(in.watch, job[T]{item: item[T]{v, h}}) }
+		in.end = p.close
+		adapt(p, in)
+		return p.out
+	}}
+}

@@ -1,0 +1,109 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"sync/atomic"
+
+	"github.com/weir/weir/ack"
+)
+
+// Each is the sink that calls fn with one value at a time, in order, and acks the value when fn returns nil. An error
+// takes the failure path.
+func Each[T any](fn func(context.Context, T) error, opts ...Option) Sink[T] {
+	return Sink[T]{func(in *outlet[T]) {
+		st, fn := newStage(in.flow, kind{name: "each", sink: true, missing: fn == nil}, opts), noResult(fn)
+		in.end = func() {}
+		in.emit = func(v T, h *ack.Handle) {
+			if _, ok := call(st, in.watch, fn, v, h); ok {
+				done(h)
+			}
+		}
+	}}
+}
+
+func noResult[T any](fn func(context.Context, T) error) func(context.Context, T) (struct{}, error) {
+	return func(ctx context.Context, v T) (struct{}, error) { return struct{}{}, fn(ctx, v) }
+}
+
+// Discard is the sink that acks every value.
+func Discard[T any]() Sink[T] {
+	return Sink[T]{func(in *outlet[T]) {
+		in.acks, in.end, in.emit = true, func() {}, func(_ T, h *ack.Handle) { done(h) }
+	}}
+}
+
+// Collect runs a finite stream and returns its values, in order, with Run's error. Each is acked as it is collected.
+func Collect[T any](ctx context.Context, s Stream[T], opts ...Option) ([]T, error) {
+	var values []T
+	each := Each(func(_ context.Context, v T) error { values = append(values, v); return nil }, Name("collect"))
+	err := To(s, Sink[T]{func(in *outlet[T]) {
+		if !in.Finite {
+			in.run.refuse("Collect needs a stream that completes; use a finite source, or Take")
+		}
+		each.attach(in)
+	}}, opts...).Run(ctx)
+	return values, err
+}
+
+// Values runs the stream while it is iterated over. It yields each value, in order, and acks it when the loop's body
+// has finished with it. Leaving the loop aborts the pipeline, and the value in hand is left for redelivery. If Run
+// fails, its error is yielded last.
+func Values[T any](ctx context.Context, s Stream[T], opts ...Option) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		messages, result := make(chan Message[T]), make(chan error, 1)
+		p := To(s, ToChan(messages), opts...)
+		go func() {
+			defer close(result)
+			result <- p.Run(ctx)
+		}()
+		defer func() {
+			p.Abort()
+			<-result
+		}()
+		for m := range messages {
+			if !yield(m.Value, nil) {
+				return
+			}
+			_ = m.Ack() // a refusal means that the record has gone to its next owner
+		}
+		if err := <-result; err != nil {
+			var zero T
+			yield(zero, err)
+		}
+	}
+}
+
+// Manual is the sink that calls fn with one [Message] at a time, in order. Settle each from any goroutine, in any
+// order. The stream is complete once all are settled.
+func Manual[T any](fn func(Message[T]), opts ...Option) Sink[T] {
+	write := writeFunc[T](func(_ context.Context, m Message[T]) error { fn(m); return nil })
+	return Sink[T]{func(in *outlet[T]) {
+		newDesk(newStage(in.flow, kind{name: "manual", sink: true, missing: fn == nil}, opts), in).writer = write
+	}}
+}
+
+// ToChan is like [Manual], but sends the messages on a channel, which it closes when Run returns; so it serves one run.
+// A message's age counts from when it is offered, so the channel is best unbuffered.
+func ToChan[T any](messages chan<- Message[T], opts ...Option) Sink[T] {
+	var used atomic.Bool
+	return Sink[T]{func(in *outlet[T]) {
+		st := newStage(in.flow, kind{name: "chan", sink: true}, opts)
+		if messages == nil || used.Swap(true) {
+			st.refuse("the channel is nil, or was closed by an earlier run; make a new channel and sink")
+			return
+		}
+		in.run.onExit = append(in.run.onExit, func() { close(messages) })
+		newDesk(st, in).writer = writeFunc[T](func(ctx context.Context, m Message[T]) error {
+			select {
+			case messages <- m:
+			case <-st.ctx.Done():
+				m.release()
+			case <-ctx.Done():
+				return errors.Join(errors.New("nobody received the message"), ctx.Err())
+			}
+			return nil
+		})
+	}}
+}

@@ -1,0 +1,27 @@
+package stream
+
+// A deque is a first-in, first-out ring that grows as needed. The zero value is empty.
+type deque[T any] struct {
+	ring      []T // its length is a power of two
+	head, len int
+}
+
+func (d *deque[T]) at(i int) *T { return &d.ring[(d.head+i)&(len(d.ring)-1)] }
+
+func (d *deque[T]) push(v T) {
+	if d.len == len(d.ring) {
+		ring := make([]T, max(2*d.len, 4))
+		copy(ring[copy(ring, d.ring[d.head:]):], d.ring[:d.head])
+		d.ring, d.head = ring, 0
+	}
+	*d.at(d.len) = v
+	d.len++
+}
+
+func (d *deque[T]) pop() (v T) {
+	first := d.at(0)
+	v, *first = *first, v
+	d.head = (d.head + 1) & (len(d.ring) - 1)
+	d.len--
+	return v
+}

@@ -1,0 +1,194 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/health"
+)
+
+// With the default drain limit, these keep a stop under 30 s.
+const (
+	cancelGrace = time.Second     // for cancelled calls to return
+	closeLimit  = 8 * time.Second // for the last commit and for closing clients
+)
+
+var (
+	errCutShort = errors.New("stream: the pipeline was aborted, or its drain limit has passed")
+	errOver     = errors.New("stream: the pipeline has stopped")
+)
+
+// execute takes a run that is built through its life.
+func (r *run) execute(ctx context.Context) error {
+	var closers []func(context.Context) error
+	if ctx.Err() != nil {
+		r.drain()
+	}
+	if r.err() == nil && !isClosed(r.draining) {
+		closers = r.open(ctx)
+	}
+	if r.err() == nil && !isClosed(r.draining) {
+		r.advance(health.Running)
+		r.work(ctx)
+	}
+	stopped, cutShort := isClosed(r.draining), isClosed(r.aborted)
+	if !stopped && r.err() == nil {
+		r.SetComplete()
+	}
+	r.advance(health.Draining)
+	r.Epoch.End(errOver)
+	r.close(closers)
+	r.advance(health.Stopped)
+	r.Log.Debug("stopped", "left_in_flight", r.snapshot().InFlight)
+	if err := r.err(); err != nil {
+		return err
+	}
+	if stopped && r.traits.Finite || cutShort && r.volatile {
+		return ErrIncomplete
+	}
+	return nil
+}
+
+// open opens the parts, until one fails or the run is stopped, and returns how to close them.
+func (r *run) open(ctx context.Context) (closers []func(context.Context) error) {
+	defer context.AfterFunc(ctx, r.drain)()
+	opening, cancel := context.WithCancel(r.ctx)
+	var canceller sync.WaitGroup
+	defer canceller.Wait()
+	defer cancel()
+	canceller.Go(func() {
+		select {
+		case <-r.draining:
+			cancel()
+		case <-opening.Done():
+		}
+	})
+	for _, p := range slices.Backward(r.parts) {
+		var closer func(context.Context) error
+		err := protect(func() (err error) { closer, err = p.open(opening); return err })
+		if err != nil && !isClosed(r.draining) {
+			r.note(fmt.Errorf("stream: opening %q: %w", p.stage.name, err))
+		}
+		if err != nil {
+			break
+		}
+		closers = append(closers, closer)
+	}
+	return closers
+}
+
+func (r *run) close(closers []func(context.Context) error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), closeLimit)
+	defer cancel()
+	for _, closer := range slices.Backward(closers) {
+		r.note(protect(func() error { return closer(ctx) }))
+	}
+	for _, exit := range r.onExit {
+		exit()
+	}
+}
+
+// work runs the lanes until they have ended or are abandoned.
+func (r *run) work(ctx context.Context) {
+	var helpers sync.WaitGroup
+	done, over := make(chan struct{}), make(chan struct{})
+	defer helpers.Wait()
+	defer close(over)
+	helpers.Go(func() { r.patrol(over) })
+	go func() {
+		defer close(done)
+		var lanes, policyLanes sync.WaitGroup
+		for _, lane := range r.policyLanes {
+			policyLanes.Go(lane)
+		}
+		for _, lane := range r.lanes {
+			lanes.Go(lane)
+		}
+		lanes.Wait()
+		for _, lane := range r.policies {
+			lane.queue.close()
+		}
+		policyLanes.Wait()
+	}()
+
+	select {
+	case <-done:
+		return
+	case <-ctx.Done():
+		r.drain()
+	case <-r.draining:
+	}
+	r.Log.Info("draining", "in_flight", r.snapshot().InFlight, "limit", r.Drain)
+	select {
+	case <-done:
+		return
+	case <-time.After(r.Drain):
+		r.Log.Warn("the drain limit has passed: cancelling what is left", "in_flight", r.snapshot().InFlight)
+		r.abort()
+	case <-r.aborted:
+	}
+	select {
+	case <-done:
+	case <-time.After(cancelGrace):
+		r.note(r.abandoned())
+	}
+}
+
+// beginDrain stops the sources, and the stages that work would start at. The end of input does the rest.
+func (r *run) beginDrain() {
+	r.advance(health.Draining)
+	close(r.draining)
+	for _, s := range r.stages {
+		if s.haltsOnDrain {
+			s.halt()
+		}
+	}
+	r.Flush()
+}
+
+// cutShort cancels all work, and frees every goroutine that is not in user code.
+func (r *run) cutShort() {
+	r.drain()
+	close(r.aborted)
+	for _, s := range r.stages {
+		s.halt()
+	}
+	r.Epoch.End(errCutShort)
+	for _, free := range r.onAbort {
+		free()
+	}
+}
+
+// abandoned names the calls that are still running.
+func (r *run) abandoned() error {
+	r.dog.mu.Lock()
+	defer r.dog.mu.Unlock()
+	var errs []error
+	for _, w := range r.dog.watches {
+		if id, _ := w.look(time.Now()); id != 0 && len(errs) < maxErrors {
+			errs = append(errs, newFailure(r.stages[id-1], w.seen.handle, ErrAbandoned, 1))
+		}
+	}
+	for _, s := range r.stages {
+		if s.reading.Load() && len(errs) == 0 {
+			errs = append(errs, newFailure(s, nil, ErrAbandoned, 1))
+		}
+	}
+	if len(errs) == 0 {
+		return ErrAbandoned
+	}
+	return errors.Join(errs...)
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,58 @@
+package stream
+
+import (
+	"sync"
+
+	"github.com/weir/weir/ack"
+)
+
+// Take passes on the first n values, in order and with their acks, then completes the stream and stops its sources.
+// Values that were already on their way are left for redelivery, not acked. It cannot fail.
+func Take[T any](s Stream[T], n int, opts ...Option) Stream[T] {
+	return cutOff(s, kind{name: "take", pure: true}, opts, func(st *stage, _ *watch, out *outlet[T], complete func()) func(T, *ack.Handle) {
+		left := n
+		if n < 0 {
+			st.refuse("n is %d; it must be 0 or more", n)
+		} else if n == 0 {
+			st.run.addLane(st.haltWithUpstream)
+		}
+		return func(v T, h *ack.Handle) {
+			if left == 0 {
+				h.Release()
+			} else if st.accept(h) {
+				out.emit(v, h)
+				if left--; left == 0 {
+					complete()
+				}
+			}
+		}
+	})
+}
+
+// TakeWhile is like [Take], but completes at the first value that keep refuses, which is left for redelivery too.
+// keep must have no effects; it cannot fail but by a panic.
+func TakeWhile[T any](s Stream[T], keep func(T) bool, opts ...Option) Stream[T] {
+	k := kind{name: "take-while", pure: true, missing: keep == nil}
+	return cutOff(s, k, opts, func(st *stage, w *watch, out *outlet[T], complete func()) func(T, *ack.Handle) {
+		return func(v T, h *ack.Handle) {
+			if kept, ok := ask(st, w, keep, v, h); kept {
+				out.emit(v, h)
+			} else if ok {
+				h.Release()
+				complete()
+			}
+		}
+	})
+}
+
+// cutOff makes an operator that can complete the stream before its input ends.
+func cutOff[T any](s Stream[T], k kind, opts []Option, wire func(*stage, *watch, *outlet[T], func()) func(T, *ack.Handle)) Stream[T] {
+	return fuse(s, k, opts, func(st *stage, in, out *outlet[T]) func(T, *ack.Handle) {
+		out.Finite = true
+		in.end = sync.OnceFunc(in.end)
+		return wire(st, in.watch, out, func() {
+			st.haltWithUpstream()
+			in.end()
+		})
+	})
+}

@@ -1,0 +1,174 @@
+package stream
+
+import (
+	"sync"
+	"time"
+
+	"github.com/weir/weir/ack"
+)
+
+type item[T any] struct {
+	value  T
+	handle *ack.Handle
+}
+
+// A queue takes values from any goroutine to one of its own. That one takes all that is there at once, so a backlog
+// moves in chunks and a lone value moves alone.
+type queue[T any] struct {
+	run  *run
+	wake chan struct{}
+	// pause, if set, runs after each chunk and whenever the queue is woken. It returns when it wants to run again, or
+	// the zero time. It is told if nothing more will come.
+	pause func(last bool) time.Time
+
+	mu      sync.Mutex
+	items   []item[T]
+	window  window
+	writers int
+	asleep  bool
+}
+
+func newQueue[T any](r *run, writers int) *queue[T] {
+	q := &queue[T]{run: r, writers: writers, wake: make(chan struct{}, 1)}
+	q.window.init(&q.mu)
+	r.onAbort = append(r.onAbort, func() { q.closeWriters(writers) })
+	return q
+}
+
+// feed makes the outlet one of the queue's writers.
+func (q *queue[T]) feed(in *outlet[T]) {
+	in.emit = func(v T, h *ack.Handle) { q.push(in.watch, v, h) }
+	in.end = q.close
+}
+
+// outlet returns where the queue's values come out, on a goroutine of their own.
+func (q *queue[T]) outlet(f flow) *outlet[T] {
+	out := &outlet[T]{flow: f, watch: q.run.newWatch()}
+	q.run.addLane(func() { q.serve(out) })
+	return out
+}
+
+// push adds a value and, if given the caller's watch, then waits until there is room for another.
+func (q *queue[T]) push(w *watch, v T, h *ack.Handle) {
+	q.mu.Lock()
+	if q.writers <= 0 {
+		q.mu.Unlock()
+		h.Release()
+		return
+	}
+	q.items = append(q.items, item[T]{v, h})
+	if q.asleep {
+		q.asleep = false
+		q.nudge()
+	}
+	if w != nil && len(q.items) >= q.window.limit {
+		q.window.await(w)
+	}
+	q.mu.Unlock()
+}
+
+// awaitRoom is the waiting half of push.
+func (q *queue[T]) awaitRoom(w *watch) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.items) >= q.window.limit && q.writers > 0 {
+		q.window.await(w)
+	}
+}
+
+// close says that one writer has finished.
+func (q *queue[T]) close() { q.closeWriters(1) }
+
+func (q *queue[T]) closeWriters(n int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.writers -= n; q.writers <= 0 {
+		q.window.open()
+		q.nudge()
+	}
+}
+
+func (q *queue[T]) nudge() {
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+}
+
+// take swaps the queue's items for an empty slice, and reports whether they are the last.
+func (q *queue[T]) take(spare []item[T]) (chunk []item[T], last bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	chunk, q.items = q.items, spare[:0]
+	q.asleep = len(chunk) == 0
+	q.window.open()
+	return chunk, q.writers <= 0
+}
+
+func (q *queue[T]) serve(out *outlet[T]) {
+	defer out.watch.leave()
+	var chunk []item[T]
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	for last := false; !last; {
+		chunk, last = q.take(chunk)
+		for i := range chunk {
+			out.emit(chunk[i].value, chunk[i].handle)
+		}
+		clear(chunk)
+		var due time.Time
+		if q.pause != nil {
+			due = q.pause(last)
+		}
+		if len(chunk) == 0 && !last {
+			out.watch.leave()
+			q.sleep(timer, due)
+		}
+	}
+	out.end()
+}
+
+func (q *queue[T]) sleep(timer *time.Timer, until time.Time) {
+	if until.IsZero() {
+		<-q.wake
+		return
+	}
+	defer q.run.Wait()()
+	timer.Reset(time.Until(until))
+	select {
+	case <-q.wake:
+	case <-timer.C:
+	}
+}
+
+// A holder is an operator that keeps values for a while. One goroutine owns it and its timer.
+type holder[T any] interface {
+	add(T, *ack.Handle)
+	// emitDue emits what is due by now, or everything if all, and returns when more will be, or the zero time.
+	emitDue(all bool) time.Time
+	// held returns the number of source records that it holds.
+	held() int
+}
+
+// hold makes an operator of a holder, which is made to let go at the end of its input and while the run flushes.
+func hold[T, U any](s Stream[T], k kind, opts []Option, wire func(*stage, *outlet[U]) holder[T]) Stream[U] {
+	return Stream[U]{func(r *run) *outlet[U] {
+		q := newQueue[T](r, 1)
+		return fuse(behind(q, s), k, opts, func(st *stage, _ *outlet[T], out *outlet[U]) func(T, *ack.Handle) {
+			h := wire(st, out)
+			q.pause = func(last bool) time.Time { return h.emitDue(last || st.halted.Load() || r.MustEmit(h.held())) }
+			st.sweep = q.nudge
+			r.OnNudge(q.nudge)
+			return h.add
+		}).open(r)
+	}}
+}
+
+// behind returns s as it comes out of a queue that has no other writer.
+func behind[T any](q *queue[T], s Stream[T]) Stream[T] {
+	return Stream[T]{func(r *run) *outlet[T] {
+		in := s.open(r)
+		q.feed(in)
+		return q.outlet(in.flow)
+	}}
+}

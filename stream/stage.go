@@ -1,0 +1,229 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/ack"
+)
+
+// A stage is one operator, source or sink in one run. Every call into user code goes through ask or try.
+type stage struct {
+	settings
+	retries
+	run      *run
+	id       uint16
+	upstream []*stage
+	failures *queue[*Failure] // nil to stop
+	// unwatched is true for a sink that waits on a broker, not on user code.
+	unwatched bool
+	// reading is true while a source's Read runs.
+	reading atomic.Bool
+
+	// A halted stage starts nothing more, and releases what reaches it.
+	halted       atomic.Bool
+	haltsOnDrain bool
+	ctx          context.Context // ends when the stage halts
+	cancel       context.CancelFunc
+
+	// sweep, if set, lets go of what the stage holds in vain. It runs when the stage halts, and at each look by the
+	// watchdog.
+	sweep func()
+}
+
+func newStage(in flow, k kind, opts []Option) *stage {
+	r := in.run
+	s := &stage{settings: r.defaults, run: r, upstream: in.upstream, haltsOnDrain: in.droppable}
+	s.name, s.pure = r.uniqueName(k.name), k.pure
+	if k.sink {
+		opts = append(slices.Clip(r.sinkOptions), opts...)
+	}
+	for _, opt := range opts {
+		if opt.apply == nil || opt.reach == onlyPipeline {
+			s.refuse("an option is the zero value, or is for a whole pipeline; give Drain, Budget, Logger and MaxAgeSinceReceipt to To")
+		} else if err := opt.apply(&s.settings); err != nil {
+			s.refuse("%v", err)
+		}
+	}
+	if k.missing {
+		s.refuse("a function is nil")
+	}
+	if r.stages = append(r.stages, s); len(r.stages) == math.MaxUint16 {
+		s.refuse("a pipeline has room for %d stages", math.MaxUint16-1)
+	}
+	s.id = uint16(len(r.stages))
+	s.ctx, s.cancel = context.WithCancel(r.ctx)
+	s.failures = r.failureQueue(s)
+	return s
+}
+
+func (s *stage) refuse(format string, args ...any) {
+	s.run.refuse("stage %q: %s", s.name, fmt.Sprintf(format, args...))
+}
+
+func (s *stage) halt() {
+	if s.halted.Swap(true) {
+		return
+	}
+	s.cancel()
+	s.tidy()
+}
+
+// haltWithUpstream halts the stage, and all that would only feed it.
+func (s *stage) haltWithUpstream() {
+	s.halt()
+	for _, up := range s.upstream {
+		up.halt()
+	}
+}
+
+func (s *stage) tidy() {
+	s.endVainBackoffs()
+	if s.sweep != nil {
+		s.sweep()
+	}
+}
+
+// wants reports whether the stage would still work on the value.
+func (s *stage) wants(h *ack.Handle) bool { return !s.halted.Load() && h.Live() }
+
+// accept is like wants, and releases a value that the stage does not.
+func (s *stage) accept(h *ack.Handle) bool {
+	if s.wants(h) {
+		return true
+	}
+	h.Release()
+	return false
+}
+
+// admit waits for the rate limit and starts the record, or releases it and reports false.
+func (s *stage) admit(w *watch, h *ack.Handle) bool {
+	if s.limiter != nil && s.wants(h) {
+		s.awaitLimiter(w)
+	}
+	if s.pure {
+		return s.accept(h)
+	}
+	if !s.halted.Load() && h.Start() {
+		return true
+	}
+	h.Release()
+	return false
+}
+
+func (s *stage) awaitLimiter(w *watch) {
+	w.leave()
+	defer s.run.Wait()()
+	if err := s.limiter.Wait(s.ctx); err != nil && !s.halted.Load() {
+		s.haltWithUpstream()
+		s.run.fail(fmt.Errorf("stream: stage %q: rate limit: %w", s.name, err))
+	}
+}
+
+// ask calls a function that has no effects and cannot fail. If it reports false, the value has been dealt with.
+func ask[T, U any](s *stage, w *watch, fn func(T) U, v T, h *ack.Handle) (u U, ok bool) {
+	if !s.accept(h) {
+		return u, false
+	}
+	defer func() {
+		if !ok {
+			s.crashed(h, recover())
+		}
+	}()
+	w.enter(s, h)
+	return fn(v), true
+}
+
+// errCrashed is what try returns after a panic, which it has reported.
+var errCrashed = errors.New("stream: crashed")
+
+// try makes one attempt at a call.
+func try[T, U any](s *stage, w *watch, fn func(context.Context, T) (U, error), v T, h *ack.Handle) (u U, err error) {
+	returned := false
+	defer func() {
+		if !returned {
+			s.crashed(h, recover())
+			err = errCrashed
+		}
+	}()
+	ctx := h.Context(s.run.ctx)
+	w.enter(s, h)
+	if s.timeout > 0 || s.nackOverdue {
+		u, err = withDeadline(ctx, s, fn, v)
+	} else {
+		u, err = fn(ctx, v)
+	}
+	returned = true
+	return u, err
+}
+
+func withDeadline[T, U any](ctx context.Context, s *stage, fn func(context.Context, T) (U, error), v T) (U, error) {
+	limit, expires := s.timeout, s.nackOverdue && s.maxAge > 0 && (s.timeout == 0 || s.maxAge <= s.timeout)
+	if expires {
+		limit = s.maxAge
+	}
+	if limit == 0 {
+		return fn(ctx, v)
+	}
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	u, err := fn(ctx, v)
+	if err != nil && expires && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = errors.Join(s.overdue(ack.FromContext(ctx), time.Since(began)), err)
+	}
+	return u, err
+}
+
+// call makes attempts at a call, waiting out each backoff in place. If it reports false, the value has been dealt with.
+func call[T, U any](s *stage, w *watch, fn func(context.Context, T) (U, error), v T, h *ack.Handle) (u U, ok bool) {
+	var r *retry
+	for s.admit(w, h) {
+		u, err := try(s, w, fn, v, h)
+		if err == nil {
+			s.succeeded(r)
+			return u, true
+		}
+		if r = s.failed(w, h, err, r); r == nil {
+			return u, false
+		}
+		s.sleep(w, r)
+	}
+	s.forget(r)
+	return u, false
+}
+
+// crashed stops the pipeline for a call that did not return.
+func (s *stage) crashed(h *ack.Handle, value any) {
+	exited := value == nil
+	if exited {
+		value = "runtime.Goexit was called"
+	}
+	s.stop(h, newFailure(s, h, &PanicError{Value: value, Stack: debug.Stack()}, 1))
+	if exited { // this goroutine is ending, so a drain would wait in vain
+		s.run.abort()
+	}
+}
+
+// protect turns a panic outside any record's call into an error.
+func protect(fn func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = &PanicError{Value: value, Stack: debug.Stack()}
+		}
+	}()
+	return fn()
+}
+
+// check runs a source's or a sink's own check of its configuration.
+func (s *stage) check(fn func() error) {
+	if err := protect(fn); err != nil {
+		s.run.note(fmt.Errorf("%w: stage %q: %w", ErrConfig, s.name, err))
+	}
+}
