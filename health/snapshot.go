@@ -63,7 +63,7 @@ type Partition struct {
 	End int64
 	// Lag is the distance from Committed, or from the start of the log if there is none, to End.
 	Lag int64
-	// DoneAhead counts the offsets above Committed that are done.
+	// DoneAhead counts the offsets above Committed that were done at that commit.
 	DoneAhead int64
 	// InFlight counts the records received and not settled.
 	InFlight int

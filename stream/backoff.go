@@ -68,6 +68,18 @@ type permanentError struct{ error }
 
 func (e permanentError) Unwrap() error { return e.error }
 
+// Fatal marks an error that must stop the pipeline, whatever the retries and the policy. It returns nil for nil.
+func Fatal(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fatalError{err}
+}
+
+type fatalError struct{ error }
+
+func (e fatalError) Unwrap() error { return e.error }
+
 // RetryAfter asks for the next attempt, if there is one, to wait d in place of the backoff. It returns nil for nil.
 func RetryAfter(err error, d time.Duration) error {
 	if err == nil {

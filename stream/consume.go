@@ -85,7 +85,7 @@ func Manual[T any](fn func(Message[T]), opts ...Option) Sink[T] {
 }
 
 // ToChan is like [Manual], but sends the messages on a channel, which it closes when Run returns; so it serves one run.
-// A message's age counts from when it is offered, so the channel is best unbuffered.
+// Time in the channel's buffer counts towards a message's age, so the channel is best unbuffered.
 func ToChan[T any](messages chan<- Message[T], opts ...Option) Sink[T] {
 	var used atomic.Bool
 	return Sink[T]{func(in *outlet[T]) {
@@ -95,9 +95,11 @@ func ToChan[T any](messages chan<- Message[T], opts ...Option) Sink[T] {
 			return
 		}
 		in.run.onExit = append(in.run.onExit, func() { close(messages) })
-		newDesk(st, in).writer = writeFunc[T](func(ctx context.Context, m Message[T]) error {
+		d := newDesk(st, in)
+		d.writer = writeFunc[T](func(ctx context.Context, m Message[T]) error {
 			select {
 			case messages <- m:
+				d.restartAge(m)
 			case <-st.ctx.Done():
 				m.release()
 			case <-ctx.Done():

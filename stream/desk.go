@@ -202,6 +202,13 @@ func (d *desk[T]) eachOpen(now time.Time, fn func(Message[T], time.Duration)) {
 	})
 }
 
+// restartAge forgets the time that a message has waited to be taken.
+func (d *desk[T]) restartAge(m Message[T]) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	m.receipt.seen = time.Time{}
+}
+
 func (d *desk[T]) report(now time.Time, found func(*stage, *ack.Handle, time.Duration)) {
 	d.eachOpen(now, func(m Message[T], age time.Duration) { found(d.stage, m.handle, age) })
 }

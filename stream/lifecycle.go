@@ -138,10 +138,24 @@ func (r *run) work(ctx context.Context) {
 	}
 }
 
-// beginDrain stops the sources, and the stages that work would start at. The end of input does the rest.
-func (r *run) beginDrain() {
+// announce closes the channel, and reports whether it was open. sync.Once would not do: a drain can cause a failure,
+// which drains.
+func (r *run) announce(event chan struct{}) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if isClosed(event) {
+		return false
+	}
+	close(event)
+	return true
+}
+
+// drain stops the sources, and the stages that work would start at. The end of input does the rest.
+func (r *run) drain() {
+	if !r.announce(r.draining) {
+		return
+	}
 	r.advance(health.Draining)
-	close(r.draining)
 	for _, s := range r.stages {
 		if s.haltsOnDrain {
 			s.halt()
@@ -150,10 +164,12 @@ func (r *run) beginDrain() {
 	r.Flush()
 }
 
-// cutShort cancels all work, and frees every goroutine that is not in user code.
-func (r *run) cutShort() {
+// abort cancels all work, and frees every goroutine that is not in user code.
+func (r *run) abort() {
 	r.drain()
-	close(r.aborted)
+	if !r.announce(r.aborted) {
+		return
+	}
 	for _, s := range r.stages {
 		s.halt()
 	}

@@ -48,11 +48,14 @@ func (s *stage) failed(w *watch, h *ack.Handle, err error, r *retry) *retry {
 		r = &retry{handle: h, since: time.Now()}
 	}
 	r.attempts++
-	if !IsPermanent(err) && s.keep(r, err) {
+	_, fatal := errors.AsType[fatalError](err)
+	if !fatal && !IsPermanent(err) && s.keep(r, err) {
 		return r
 	}
 	s.forget(r)
-	if !s.splitting {
+	if fatal {
+		s.stop(h, newFailure(s, h, err, r.attempts))
+	} else if !s.splitting {
 		s.giveUp(w, h, err, r.attempts)
 	}
 	return nil

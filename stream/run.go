@@ -37,7 +37,6 @@ type run struct {
 	dog         watchdog
 
 	draining, aborted chan struct{}
-	drain, abort      func()
 
 	mu    sync.Mutex
 	phase health.Phase
@@ -56,7 +55,6 @@ func newRun(ctx context.Context, opts []Option) *run {
 		Host: host.New(ctx), defaults: defaultSettings(), names: map[string]int{}, phase: health.Starting,
 		draining: make(chan struct{}), aborted: make(chan struct{}),
 	}
-	r.drain, r.abort = sync.OnceFunc(r.beginDrain), sync.OnceFunc(r.cutShort)
 	for _, opt := range opts {
 		if opt.reach == oneStage { // the zero Option too, which the sink refuses
 			r.sinkOptions = append(r.sinkOptions, opt)
@@ -65,7 +63,8 @@ func newRun(ctx context.Context, opts []Option) *run {
 		}
 	}
 	r.ctx = r.Epoch.Context()
-	r.Log, r.Drain, r.Budget, r.Fail = r.defaults.log.With("pipeline", r.defaults.name), r.defaults.drain, r.defaults.budget, r.fail
+	r.Log, r.Fail = r.defaults.log.With("pipeline", r.defaults.name), r.fail
+	r.Drain, r.MaxAge, r.Budget = r.defaults.drain, r.defaults.maxAge, r.defaults.budget
 	return r
 }
 

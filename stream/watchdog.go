@@ -81,6 +81,9 @@ func (r *run) inspect(snapshot *health.Snapshot) {
 	slices.SortFunc(snapshot.Overdue, func(a, b *health.MaxAgeError) int {
 		return cmp.Or(cmp.Compare(b.Age, a.Age), cmp.Compare(a.Origin.Offset, b.Origin.Offset))
 	})
+	snapshot.Overdue = slices.CompactFunc(snapshot.Overdue, func(a, b *health.MaxAgeError) bool {
+		return a.Stage == b.Stage && a.Origin == b.Origin // a message, and the call that it was given to
+	})
 	snapshot.Overdue = snapshot.Overdue[:min(len(snapshot.Overdue), maxOverdue)]
 }
 

@@ -19,6 +19,7 @@ import (
 type Host struct {
 	Log    *slog.Logger
 	Drain  time.Duration
+	MaxAge time.Duration
 	Budget Load
 	// Epoch ends when the run's work is over or is cut short.
 	Epoch *ack.Epoch

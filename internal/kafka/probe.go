@@ -1,0 +1,130 @@
+package kafka
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	// reachLimit is how long a cluster gets to answer at start.
+	reachLimit = 10 * time.Second
+	// topicLimit is how long a topic gets to appear, as one that was just made may not have reached every broker.
+	topicLimit = 2 * time.Second
+)
+
+// Persist calls try until it succeeds, fails in a way that final accepts, or the limit has passed. It returns the last
+// error that was not of its own deadline.
+func Persist(ctx context.Context, limit time.Duration, final func(error) bool, try func(context.Context) error) (last error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+		err := try(ctx)
+		if err == nil || ctx.Err() == nil || last == nil {
+			last = err
+		}
+		if err == nil || final(err) {
+			return last
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return last
+		}
+	}
+}
+
+// Refused reports whether an error is a broker's considered answer, or a failed check of its identity, which no
+// retry will change.
+func Refused(err error) bool {
+	answer, answered := errors.AsType[*kerr.Error](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return answered && !answer.Retriable && answer != kerr.UnknownServerError || untrusted
+}
+
+// Probe connects to the cluster with a client of its own, and calls fn with it. The consuming client would hide a
+// wrong address or a missing topic behind endless retries.
+func (c Conn) Probe(ctx context.Context, fn func(*kgo.Client) error) error {
+	client, err := NewClient(kgo.NewClient, c.ForProducer().Options("", nil))
+	if err != nil {
+		return err
+	}
+	defer client.Shut(ctx)
+	if err := Persist(ctx, reachLimit, Refused, client.Ping); err != nil {
+		return fmt.Errorf("cannot use Kafka at %v: %w", client.OptValue(kgo.SeedBrokers), err)
+	}
+	return fn(client.Client)
+}
+
+// A Partition names one partition of a topic.
+type Partition struct {
+	Topic     string
+	Partition int32
+}
+
+func (p Partition) String() string { return fmt.Sprintf("topic %q partition %d", p.Topic, p.Partition) }
+
+// Describe returns the metadata of the topics, or of all topics if there are none. It fails if one is missing or
+// forbidden.
+func Describe(ctx context.Context, client *kgo.Client, topics ...string) (described []kmsg.MetadataResponseTopic, err error) {
+	req := kmsg.NewPtrMetadataRequest()
+	req.AllowAutoTopicCreation, _ = client.OptValue(kgo.AllowAutoTopicCreation).(bool)
+	for _, topic := range topics {
+		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
+	}
+	began := time.Now()
+	final := func(err error) bool {
+		return Refused(err) || errors.Is(err, kerr.UnknownTopicOrPartition) && time.Since(began) > topicLimit
+	}
+	err = Persist(ctx, reachLimit, final, func(ctx context.Context) error {
+		resp, err := req.RequestWith(ctx, client)
+		if err != nil {
+			return fmt.Errorf("describing topics: %w", err)
+		}
+		described = resp.Topics
+		for _, t := range resp.Topics {
+			if err := kerr.ErrorForCode(t.ErrorCode); errors.Is(err, kerr.UnknownTopicOrPartition) && len(topics) > 0 {
+				return fmt.Errorf("topic %q does not exist: %w", *t.Topic, err)
+			} else if err != nil && len(topics) > 0 {
+				return fmt.Errorf("topic %q: %w", *t.Topic, err)
+			}
+		}
+		return nil
+	})
+	return described, err
+}
+
+// PartitionsOf lists the partitions of described topics.
+func PartitionsOf(topics []kmsg.MetadataResponseTopic) (partitions []Partition) {
+	for _, t := range topics {
+		for _, p := range t.Partitions {
+			partitions = append(partitions, Partition{*t.Topic, p.Partition})
+		}
+	}
+	return partitions
+}
+
+// TopicConfig returns a topic's settings, or none if they cannot be read, as when ACLs forbid it.
+func TopicConfig(ctx context.Context, client *kgo.Client, topic string) map[string]string {
+	ctx, cancel := context.WithTimeout(ctx, topicLimit)
+	defer cancel()
+	req := kmsg.NewPtrDescribeConfigsRequest()
+	req.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic}}
+	config := map[string]string{}
+	if resp, err := req.RequestWith(ctx, client); err == nil {
+		for _, resource := range resp.Resources {
+			for _, c := range resource.Configs {
+				if c.Value != nil {
+					config[c.Name] = *c.Value
+				}
+			}
+		}
+	}
+	return config
+}

@@ -1,0 +1,60 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/stream"
+)
+
+const (
+	// defaultMaxBytes is the limit assumed for a topic whose settings cannot be read. A broker's default is 1,048,588.
+	defaultMaxBytes = 1_048_588
+	// maxRecordBytes is the most that Weir writes as one record, whatever the topic allows.
+	maxRecordBytes = 64 << 20
+	// What a batch of one record, and each of its headers, takes at most beyond the user's bytes.
+	batchOverhead, headerOverhead = 96, 10
+)
+
+// A target is what a topic will take. Records are checked against it before they are sent, because the broker refuses
+// a whole batch for one bad record.
+type target struct {
+	topic     string
+	maxBytes  int
+	compacted bool
+}
+
+func describe(ctx context.Context, conn kafka.Conn, topic string) (t target, err error) {
+	err = conn.Probe(ctx, func(client *kgo.Client) error {
+		if _, err := kafka.Describe(ctx, client, topic); err != nil {
+			return err
+		}
+		config := kafka.TopicConfig(ctx, client, topic)
+		t = target{topic: topic, maxBytes: defaultMaxBytes, compacted: strings.Contains(config["cleanup.policy"], "compact")}
+		if n, err := strconv.Atoi(config["max.message.bytes"]); err == nil {
+			t.maxBytes = min(n, maxRecordBytes)
+		}
+		return nil
+	})
+	return t, err
+}
+
+func (t target) check(r *kgo.Record) error {
+	if size := kafka.Size(r) + batchOverhead + headerOverhead*len(r.Headers); size > t.maxBytes {
+		return stream.Permanent(fmt.Errorf("sink: the record takes %d bytes, and topic %q allows %d (max.message.bytes): %w",
+			size, t.topic, t.maxBytes, kerr.MessageTooLarge))
+	}
+	if t.compacted && r.Key == nil {
+		return stream.Permanent(fmt.Errorf("sink: the record has no key, and topic %q is compacted: %w", t.topic, kerr.InvalidRecord))
+	}
+	return nil
+}
+
+// batchLimit returns the size of the batches that the client may make, within the range that it accepts.
+func (t target) batchLimit() int32 { return int32(max(t.maxBytes, 512)) }

@@ -1,0 +1,72 @@
+package source
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/internal/kafka"
+)
+
+const firstFetch = 64 << 10
+
+var errFetchFull = errors.New("source: enough is decompressed for one poll")
+
+// A fetchSizer keeps a decoded fetch near a target size. Kafka's limits count compressed bytes, and franz-go decodes
+// a whole response at once, so one fixed limit is either slow for plain data or huge for data that compresses well.
+type fetchSizer struct {
+	target             int64
+	maxBytes, maxPart  int32 // the user's limits
+	decompressor       kgo.Decompressor
+	wire, decoded, out atomic.Int64 // since the last poll: bytes received, their size in memory, bytes decompressed
+
+	limit int64
+}
+
+func newFetchSizer(target int64, s kafka.Settings) *fetchSizer {
+	return &fetchSizer{
+		target: target, limit: min(firstFetch, target),
+		maxBytes:     kafka.Setting[int32](s, "FetchMaxBytes"),
+		maxPart:      kafka.Setting[int32](s, "FetchMaxPartitionBytes"),
+		decompressor: kafka.Setting[kgo.Decompressor](s, "WithDecompressor"),
+	}
+}
+
+func (f *fetchSizer) options() []kgo.Opt {
+	total, part := f.limits()
+	return []kgo.Opt{kgo.FetchMaxBytes(total), kgo.FetchMaxPartitionBytes(part), kgo.WithHooks(f), kgo.WithDecompressor(f)}
+}
+
+func (f *fetchSizer) limits() (total, part int32) {
+	total = int32(min(f.limit, int64(f.maxBytes)))
+	return total, min(total, f.maxPart)
+}
+
+// OnFetchBatchRead implements kgo.HookFetchBatchRead.
+func (f *fetchSizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
+	if m.NumRecords > 0 {
+		f.wire.Add(int64(m.CompressedBytes))
+		f.decoded.Add(int64(m.UncompressedBytes + m.NumRecords*recordOverhead))
+	}
+}
+
+// Decompress is the backstop for data that suddenly compresses far better. When a batch fails to decompress, franz-go
+// keeps the records before it and fetches it again.
+func (f *fetchSizer) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+	if f.out.Load() > 2*f.target {
+		return nil, errFetchFull
+	}
+	out, err := f.decompressor.Decompress(src, codec)
+	f.out.Add(int64(len(out)))
+	return out, err
+}
+
+// adjust sets the limits from what has been fetched since the last call. A broker always sends at least one batch.
+func (f *fetchSizer) adjust(client *kgo.Client) {
+	f.out.Store(0)
+	if wire, decoded := f.wire.Swap(0), f.decoded.Swap(0); wire > 0 && decoded > 0 {
+		f.limit = max(1, min(max(f.limit, 4*wire), int64(float64(f.target)*float64(wire)/float64(decoded))))
+		client.UpdateFetchMaxBytes(f.limits())
+	}
+}

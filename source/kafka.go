@@ -1,0 +1,212 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"regexp"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/health"
+	"github.com/weir/weir/internal/host"
+	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/stream"
+)
+
+// Kafka returns the stream of records that a consumer group reads. Each partition's records come in order, and
+// partitions take turns. Only committed data is read, unless Conn says otherwise.
+func Kafka(config Config) stream.Stream[*kgo.Record] {
+	return stream.From(stream.SourceSpec[*kgo.Record]{
+		Name:   "kafka",
+		Traits: stream.Traits{Finite: config.UntilEnd, Redelivers: true},
+		Prepare: func(ctx context.Context) (func(context.Context) (stream.Reader[*kgo.Record], error), error) {
+			c, err := newConsumer(host.From(ctx), config)
+			return c.open, err
+		},
+	})
+}
+
+// A consumer is a Kafka source in one run.
+type consumer struct {
+	Config
+	host      *host.Host
+	conn      kafka.Conn
+	settings  kafka.Settings
+	isolation int8
+	client    *kafka.Client
+	opened    chan struct{} // closed once client is set
+	budget    budget
+	sizer     *fetchSizer
+
+	// Resolved at start: where a partition with no position begins, if not at the earliest, and where UntilEnd ends.
+	starts, ends kafka.Offsets
+
+	ctx        context.Context // of the background goroutines
+	stop       context.CancelFunc
+	background sync.WaitGroup
+
+	// owner is held from reading positions until their commit is answered, and while partitions are dropped. Neither
+	// franz-go nor the broker checks that a commit is from the partition's owner.
+	owner     lock
+	gapLimit  int // guarded by owner
+	commitNow chan struct{}
+	// group is held while the assignment changes, so that Close does not overlap a rebalance.
+	group lock
+	dials dialWatch
+
+	squeezed atomic.Int32 // partitions paused for the budget
+	starved  atomic.Bool  // the poll loop is waiting for budget
+	lost     atomic.Int64 // offsets
+	finished atomic.Bool  // UntilEnd has read all
+
+	poller
+
+	mu         sync.Mutex
+	partitions map[kafka.Partition]*partition
+	conditions map[string]health.Condition
+	fetched    map[kafka.Partition]stored // by the offset fetch of the assignment under way
+	seeks      map[kafka.Partition]bool   // partitions whose client has yet to be moved
+	interrupt  context.CancelFunc         // ends the poll under way
+	left       []health.Partition         // the state at the end
+}
+
+func (c *consumer) defaults() []kgo.Opt {
+	return []kgo.Opt{
+		// A partition that is resumed waits for the fetch under way.
+		kgo.FetchMaxWait(500 * time.Millisecond),
+		kgo.FetchMaxPartitionBytes(4 << 20),
+		kgo.RebalanceTimeout(max(time.Minute, 2*c.host.Drain)),
+	}
+}
+
+func newConsumer(h *host.Host, config Config) (_ *consumer, err error) {
+	config.CommitInterval = cmp.Or(config.CommitInterval, 5*time.Second)
+	c := &consumer{
+		Config: config, host: h, conn: kafka.Conn{Opts: config.Conn, Hooks: config.Hooks},
+		opened: make(chan struct{}), owner: newLock(), group: newLock(), commitNow: make(chan struct{}, 1), gapLimit: maxMetadata,
+		partitions: map[kafka.Partition]*partition{}, conditions: map[string]health.Condition{}, seeks: map[kafka.Partition]bool{},
+	}
+	c.budget.limit, c.budget.freed = h.Budget, make(chan struct{}, 1)
+	if err := config.check(); err != nil {
+		return nil, err
+	}
+	if c.Pattern != "" {
+		c.Pattern = "^(?:" + c.Pattern + ")$"
+	}
+	if c.settings, err = c.conn.Check(c.defaults()...); err != nil {
+		return nil, err
+	}
+	c.isolation = kafka.Setting[int8](c.settings, "FetchIsolationLevel")
+	c.sizer = newFetchSizer(max(h.Budget.Bytes/fetchShare, 1), c.settings)
+	host.Shared[kafka.Shared](h).Add(c.conn, c.reads, c.Pattern != "")
+	h.OnReport(c.report)
+	h.OnPressure(c.pressure)
+	return c, nil
+}
+
+func (c *consumer) reads(topic string) bool {
+	if c.Pattern == "" {
+		return slices.Contains(c.Topics, topic)
+	}
+	return regexp.MustCompile(c.Pattern).MatchString(topic)
+}
+
+func (c *consumer) open(ctx context.Context) (_ stream.Reader[*kgo.Record], err error) {
+	if err := c.conn.Probe(ctx, func(client *kgo.Client) error { return c.survey(ctx, client) }); err != nil {
+		return nil, err
+	}
+	if !c.Control.attach(c) {
+		return nil, errors.New("its Control is in use by another source; give each its own")
+	}
+	opts := append(c.sizer.options(), c.groupOptions()...)
+	opts = append(opts,
+		kgo.KeepControlRecords(), // so that the commit passes a transaction's marker
+		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
+		kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()),
+		kgo.WithHooks(&c.dials),
+	)
+	c.ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	if c.client, err = kafka.NewClient(kgo.NewClient, c.conn.Options("source", c.defaults(), opts...)); err != nil {
+		c.stop()
+		c.Control.detach()
+		return nil, err
+	}
+	close(c.opened)
+	c.background.Go(c.commitLoop)
+	c.background.Go(c.monitor)
+	return c, nil
+}
+
+// survey checks that the topics exist, and resolves the offsets that count from the start of the run.
+func (c *consumer) survey(ctx context.Context, client *kgo.Client) error {
+	topics, err := kafka.Describe(ctx, client, c.Topics...)
+	if err != nil {
+		return err
+	}
+	topics = slices.DeleteFunc(topics, func(t kmsg.MetadataResponseTopic) bool {
+		return !c.reads(*t.Topic) || t.IsInternal && c.Pattern != ""
+	})
+	if len(topics) == 0 {
+		c.host.Log.Warn("no topic matches the pattern yet", "pattern", c.Pattern)
+	} else {
+		c.setCondition(health.Condition{Name: "group", Detail: "joining " + c.Group, Starting: true})
+	}
+	if !c.UntilEnd && c.Start == Earliest() {
+		return nil
+	}
+	partitions := kafka.PartitionsOf(topics)
+	if c.ends, err = kafka.ListAll(ctx, client, kafka.ReadableEnd(c.isolation), partitions); err != nil {
+		return err
+	}
+	if c.Start.latest {
+		c.starts = c.ends
+	} else if c.Start.at != nil {
+		c.starts, err = kafka.ListAll(ctx, client, kafka.FirstAt(c.Start.at.UnixMilli(), c.isolation), partitions)
+		for id, offset := range c.starts {
+			if offset < 0 {
+				c.starts[id] = c.ends[id]
+			}
+		}
+	}
+	return err
+}
+
+// Close commits, and only then leaves the group: once the client is closing, its heartbeats have stopped.
+func (c *consumer) Close(ctx context.Context) error {
+	c.stop()
+	c.background.Wait()
+	c.group.lock()
+	all := c.owned()
+	err := c.handOver(ctx, all)
+	left := c.describe()
+	c.mu.Lock()
+	c.left = left
+	c.mu.Unlock()
+	c.drop(all, errRevoked)
+	c.group.unlock()
+	c.Control.detach()
+	c.client.Shut(ctx)
+	return err
+}
+
+// A lock is a mutex that is held across I/O. It is a channel so that a wait for it can be cancelled.
+type lock chan struct{}
+
+func newLock() lock    { return make(lock, 1) }
+func (l lock) lock()   { l <- struct{}{} }
+func (l lock) unlock() { <-l }
+
+func (l lock) lockWithin(ctx context.Context) error {
+	select {
+	case l <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

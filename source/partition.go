@@ -1,0 +1,137 @@
+package source
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/ack"
+	"github.com/weir/weir/internal/kafka"
+)
+
+// chunkSize is the most records that are tracked and emitted together.
+const chunkSize = 256
+
+// The causes of a cancelled context.
+var (
+	errRevoked = errors.New("source: the partition was revoked")
+	errLost    = errors.New("source: the partition was lost")
+	errMoved   = errors.New("source: the partition's position was moved")
+)
+
+// The reasons to pause a partition. It is fetched only while there is none.
+const (
+	byUser uint8 = 1 << iota
+	byBudget
+	atEnd
+	halted // its position is out of range, and the run is ending
+)
+
+// A partition is one epoch of one partition. The consumer's mu guards the fields below account.
+type partition struct {
+	id      kafka.Partition
+	from    ack.Position
+	tracker *ack.Tracker
+	account account
+
+	committed   ack.Position // Offset is -1 if nothing is stored
+	leaderEpoch int32        // the latest seen, or -1
+	start, end  int64        // of the log, or -1
+	pauses      uint8
+}
+
+// begin starts an epoch of a partition, which inherits from the one that it replaces. The caller holds mu.
+func (c *consumer) begin(id kafka.Partition, from ack.Position) *partition {
+	p := &partition{
+		id: id, from: from, tracker: ack.NewTracker(c.host.Epoch, id.Topic, id.Partition, from),
+		committed: ack.Position{Offset: -1}, leaderEpoch: -1, start: -1, end: -1,
+	}
+	if old := c.partitions[id]; old != nil {
+		old.tracker.End(errMoved)
+		c.pause(old, ^byUser, false)
+		p.committed, p.start, p.end, p.pauses = old.committed, old.start, old.end, old.pauses
+		c.seek(p)
+	}
+	c.partitions[id] = p
+	return p
+}
+
+// pause sets or clears reasons to pause. The caller holds mu.
+func (c *consumer) pause(p *partition, reasons uint8, on bool) {
+	before := p.pauses
+	if p.pauses &^= reasons; on {
+		p.pauses |= reasons
+	}
+	if change := (before ^ p.pauses) & byBudget; change != 0 && on {
+		c.squeezed.Add(1)
+	} else if change != 0 {
+		c.squeezed.Add(-1)
+	}
+	which := map[string][]int32{p.id.Topic: {p.id.Partition}}
+	if before == 0 && p.pauses != 0 {
+		c.client.PauseFetchPartitions(which)
+	} else if before != 0 && p.pauses == 0 {
+		c.client.ResumeFetchPartitions(which)
+	}
+}
+
+// owned returns the current epoch of each partition, by topic and number.
+func (c *consumer) owned() []*partition {
+	c.mu.Lock()
+	all := make([]*partition, 0, len(c.partitions))
+	for _, p := range c.partitions {
+		all = append(all, p)
+	}
+	c.mu.Unlock()
+	slices.SortFunc(all, func(a, b *partition) int {
+		return cmp.Or(cmp.Compare(a.id.Topic, b.id.Topic), cmp.Compare(a.id.Partition, b.id.Partition))
+	})
+	return all
+}
+
+// ids returns the partitions' names, as either type of Partition.
+func ids[P Partition | kafka.Partition](partitions []*partition) []P {
+	names := make([]P, len(partitions))
+	for i, p := range partitions {
+		names[i] = P(p.id)
+	}
+	return names
+}
+
+// track issues handles for one partition's fetched records, and appends their chunks. Markers and records that the
+// stored position covers are passed over. The caller holds mu.
+func (c *consumer) track(p *partition, records []*kgo.Record, l *lease, chunks []*chunk) []*chunk {
+	last := records[len(records)-1]
+	next, covered, first := last.Offset+1, p.from.End(), len(chunks)
+	p.leaderEpoch = last.LeaderEpoch
+	if end := c.ends[p.id]; c.UntilEnd && next >= end {
+		n, _ := slices.BinarySearchFunc(records, end, func(r *kgo.Record, end int64) int { return cmp.Compare(r.Offset, end) })
+		records, next = records[:n], end
+		c.pause(p, atEnd, true)
+	}
+	most := chunkSize
+	if l == nil {
+		most = 1
+	}
+	for len(records) > 0 {
+		kept, offsets, size := records[:0], c.offsets[:0], 0
+		for len(records) > 0 && len(kept) < most && (len(kept) == 0 || records[0].Offset-offsets[0] <= ack.MaxSpan) {
+			r := records[0]
+			if records = records[1:]; !r.Attrs.IsControl() && (r.Offset >= covered || !p.from.Covers(r.Offset)) {
+				kept, offsets, size = append(kept, r), append(offsets, r.Offset), size+kafka.Size(r)
+			}
+		}
+		if len(kept) > 0 {
+			ch := c.budget.charge(&p.account, l, kept, int64(size))
+			ch.handles, ch.rank = p.tracker.Track(offsets, ch), len(chunks)-first
+			chunks = append(chunks, ch)
+		}
+	}
+	if len(chunks) > first {
+		chunks[len(chunks)-1].endsPartition = true
+	}
+	p.tracker.Advance(next)
+	return chunks
+}
