@@ -90,7 +90,19 @@ func (h *Handle) Ack() error {
 	if h == nil {
 		return nil
 	}
-	return h.settle(nil)
+	return h.ack()
+}
+
+// ack is settle's usual case, made quick.
+func (h *Handle) ack() error {
+	b := h.block
+	if b.mixed || b.epoch.phase.Load() == ended || !h.state.CompareAndSwap(started, acked) {
+		return h.settle(nil)
+	}
+	if b.open.Add(-1) == 0 {
+		b.finish()
+	}
+	return nil
 }
 
 // Nack marks the value as failed for good. No position passes it, or counts anything above it as done.
@@ -114,24 +126,22 @@ func (h *Handle) Release() {
 
 // Start records that a call with effects is about to begin for the value, and reports whether it may. A closing
 // tracker waits for the handles that have started and refuses the others.
-func (h *Handle) Start() bool {
-	if h == nil {
+func (h *Handle) Start() bool { return h == nil || h.start() }
+
+func (h *Handle) start() bool {
+	// Reading the phase first keeps refusals in order: once Tracker.Close has dropped one record, no later one can
+	// start ahead of its sweep.
+	if h.block.epoch.phase.Load() == live && h.state.Load() == waiting && h.state.CompareAndSwap(waiting, started) {
 		return true
 	}
-	// Reading the phase before the state keeps refusals in order: once Tracker.Close has dropped one record, no later
-	// one can start ahead of its sweep.
-	if h.block.epoch.phase.Load() == live && h.state.CompareAndSwap(waiting, started) {
-		return true
-	}
-	return h.state.Load() == started && h.Live()
+	return h.state.Load() == started && h.live()
 }
 
 // Live reports whether work on the value can still count: whether any record behind it is of an epoch that goes on,
 // and has not been given up.
-func (h *Handle) Live() bool {
-	if h == nil {
-		return true
-	}
+func (h *Handle) Live() bool { return h == nil || h.live() }
+
+func (h *Handle) live() bool {
 	if h.block.mixed {
 		for _, parent := range h.block.parents {
 			if parent.Live() {

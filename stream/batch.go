@@ -40,7 +40,7 @@ func Bisect[T any](size int, maxWait time.Duration, fn func(context.Context, []T
 		k := kind{name: "bisect", sink: true, missing: fn == nil}
 		hold(s, k, opts, func(st *stage, out *outlet[struct{}]) holder[T] {
 			return newBatcher(st, out.watch, spec, func(values []T, handles []*ack.Handle) {
-				bisect(st, out.watch, noResult(fn), values, handles)
+				bisect(st, out.watch, noResult(fn), values, slices.Grow(handles, len(values))[:len(values)])
 			})
 		}).open(in.run).end = func() {}
 	}}
@@ -67,7 +67,7 @@ type batching[T any, K comparable] struct {
 
 func batches[T any, K comparable](s Stream[T], k kind, spec batching[T, K], opts []Option) Stream[[]T] {
 	return hold(s, k, opts, func(st *stage, out *outlet[[]T]) holder[T] {
-		return newBatcher(st, out.watch, spec, func(values []T, handles []*ack.Handle) { out.emit(values, ack.Join(handles)) })
+		return newBatcher(st, out.watch, spec, func(values []T, handles []*ack.Handle) { out.send(values, ack.Join(handles)) })
 	})
 }
 
@@ -87,7 +87,7 @@ type batcher[T any, K comparable] struct {
 type batch[T any, K comparable] struct {
 	key     K
 	values  []T
-	handles []*ack.Handle
+	handles []*ack.Handle // nil while no value has one
 	size    int
 	records int
 	due     time.Time
@@ -102,6 +102,21 @@ func newBatcher[T any, K comparable](s *stage, w *watch, spec batching[T, K], em
 }
 
 func (b *batcher[T, K]) held() int { return b.records }
+
+func (b *batcher[T, K]) adder() func(T, *ack.Handle) {
+	if b.key != nil || b.size != nil {
+		return b.add
+	}
+	return func(v T, h *ack.Handle) {
+		// An untracked value that neither begins nor ends its batch needs nothing else.
+		if to := b.latest; h == nil && to != nil && to.handles == nil && to.size+1 < b.limit && to.size < cap(to.values) {
+			to.values = append(to.values, v)
+			to.size, to.records, b.records = to.size+1, to.records+1, b.records+1
+		} else {
+			b.add(v, h)
+		}
+	}
+}
 
 func (b *batcher[T, K]) add(v T, h *ack.Handle) {
 	var key K
@@ -122,7 +137,12 @@ func (b *batcher[T, K]) add(v T, h *ack.Handle) {
 		b.close(to)
 		to = b.batchFor(key)
 	}
-	to.values, to.handles = append(to.values, v), append(to.handles, h)
+	if h != nil && to.handles == nil {
+		to.handles = make([]*ack.Handle, len(to.values), cap(to.values))
+	}
+	if to.values = append(to.values, v); to.handles != nil {
+		to.handles = append(to.handles, h)
+	}
 	to.size += size
 	to.records += h.Weight()
 	b.records += h.Weight()
@@ -137,7 +157,7 @@ func (b *batcher[T, K]) batchFor(key K) *batch[T, K] {
 	if b.latest = b.open[key]; b.latest == nil {
 		b.latest = &batch[T, K]{key: key, due: time.Now().Add(b.maxWait)}
 		if b.key == nil {
-			b.latest.values, b.latest.handles = make([]T, 0, b.lastLen), make([]*ack.Handle, 0, b.lastLen)
+			b.latest.values = make([]T, 0, b.lastLen)
 		}
 		b.latest.place = b.byAge.PushBack(b.latest)
 		b.open[key] = b.latest
@@ -162,6 +182,9 @@ func (b *batcher[T, K]) close(full *batch[T, K]) {
 	delete(b.open, full.key)
 	b.latest, b.records, b.lastLen = nil, b.records-full.records, len(full.values)
 	n, halted := 0, b.stage.halted.Load()
+	if full.handles == nil && !halted {
+		b.emit(full.values, nil)
+	}
 	for i, h := range full.handles {
 		if halted || !h.Start() {
 			h.Release()

@@ -49,7 +49,7 @@ func Broadcast[T any](sinks ...Sink[T]) Sink[T] {
 			}
 			if handles, ok := h.Fork(len(outs)); ok {
 				for i, out := range outs {
-					out.emit(v, handles.At(i))
+					out.send(v, handles.At(i))
 				}
 			}
 		}

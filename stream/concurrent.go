@@ -13,14 +13,12 @@ const maxWorkers = 100_000
 // MapOrdered is like [Map] with up to workers calls at once. Results come out in the order of their values, so a slow
 // or retrying call holds back the results after it.
 func MapOrdered[T, U any](s Stream[T], workers int, fn func(context.Context, T) (U, error), opts ...Option) Stream[U] {
-	return concurrently(s, kind{name: "map-ordered", missing: fn == nil}, workers, fn, opts, func(p *pool[T, U], in *outlet[T]) {
-		p.ordered = true
-	})
+	return concurrently(s, kind{name: "map-ordered", missing: fn == nil}, workers, true, nil, fn, opts)
 }
 
 // MapUnordered is like [Map] with up to workers calls at once. Each result comes out as soon as it is ready.
 func MapUnordered[T, U any](s Stream[T], workers int, fn func(context.Context, T) (U, error), opts ...Option) Stream[U] {
-	return concurrently(s, kind{name: "map-unordered", missing: fn == nil}, workers, fn, opts, func(*pool[T, U], *outlet[T]) {})
+	return concurrently(s, kind{name: "map-unordered", missing: fn == nil}, workers, false, nil, fn, opts)
 }
 
 // MapByKey is like [Map] with up to workers calls at once, but one at a time for each key, in the order of arrival.
@@ -36,32 +34,51 @@ func EachByKey[T any, K comparable](workers int, key func(T) K, fn func(context.
 }
 
 func byKey[T, U any, K comparable](s Stream[T], k kind, workers int, key func(T) K, fn func(context.Context, T) (U, error), opts []Option) Stream[U] {
-	return concurrently(s, k, workers, fn, opts, func(p *pool[T, U], in *outlet[T]) {
-		// Keys are told apart by a 64-bit hash. Two that share one merely take turns.
-		seed := maphash.MakeSeed()
-		hash := func(v T) uint64 { return maphash.Comparable(seed, key(v)) }
-		p.busy = map[uint64]*deque[job[T]]{}
-		in.emit = func(v T, h *ack.Handle) {
-			if k, ok := ask(p.stage, in.watch, hash, v, h); ok {
-				p.submit(in.watch, job[T]{item: item[T]{v, h}, key: k})
-			}
-		}
-	})
+	// Keys are told apart by a 64-bit hash. Two that share one merely take turns.
+	seed := maphash.MakeSeed()
+	return concurrently(s, k, workers, false, func(v T) uint64 { return maphash.Comparable(seed, key(v)) }, fn, opts)
 }
 
-func concurrently[T, U any](s Stream[T], k kind, workers int, fn func(context.Context, T) (U, error), opts []Option, adapt func(*pool[T, U], *outlet[T])) Stream[U] {
+func concurrently[T, U any](s Stream[T], k kind, workers int, ordered bool, hash func(T) uint64, fn func(context.Context, T) (U, error), opts []Option) Stream[U] {
 	return Stream[U]{func(r *run) *outlet[U] {
 		in := s.open(r)
 		st := newStage(in.flow, k, opts)
-		workers := workers
 		if workers < 1 || workers > maxWorkers {
 			st.refuse("workers is %d; it must be from 1 to %d", workers, maxWorkers)
-			workers = 1
+			return &outlet[U]{flow: in.flow}
 		}
 		p := newPool(st, in.after(st), workers, fn)
-		in.emit = func(v T, h *ack.Handle) { p.submit(in.watch, job[T]{item: item[T]{v, h}}) }
-		in.end = p.close
-		adapt(p, in)
+		if p.ordered = ordered; hash != nil {
+			p.busy = map[uint64]*deque[job[T]]{}
+		}
+		feedPool(p, in, hash)
 		return p.out
 	}}
+}
+
+func feedPool[T, U any](p *pool[T, U], in *outlet[T], hash func(T) uint64) {
+	var jobs []job[T]
+	add := func(v T, h *ack.Handle) {
+		j, ok := job[T]{item: item[T]{v, h}}, true
+		if hash != nil {
+			j.key, ok = ask(p.stage, in.watch, hash, v, h)
+		}
+		if ok {
+			jobs = append(jobs, j)
+		}
+	}
+	submit := func() {
+		p.submit(in.watch, jobs)
+		clear(jobs)
+		jobs = jobs[:0]
+	}
+	in.end = p.close
+	in.emit = func(v T, h *ack.Handle) { add(v, h); submit() }
+	in.emitAll = func(values []T, handles *ack.Block) {
+		defer submit() // after a panic too, for the values before it
+		for i := range values {
+			in.index = i
+			add(values[i], handles.At(i))
+		}
+	}
 }

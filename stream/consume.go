@@ -13,10 +13,17 @@ import (
 // takes the failure path.
 func Each[T any](fn func(context.Context, T) error, opts ...Option) Sink[T] {
 	return Sink[T]{func(in *outlet[T]) {
-		st, fn := newStage(in.flow, kind{name: "each", sink: true, missing: fn == nil}, opts), noResult(fn)
+		st, w, again := newStage(in.flow, kind{name: "each", sink: true, missing: fn == nil}, opts), in.watch, noResult(fn)
 		in.end = func() {}
 		in.emit = func(v T, h *ack.Handle) {
-			if _, ok := call(st, in.watch, fn, v, h); ok {
+			err, ok := errNotTried, true
+			if ctx := st.begin(w, h); ctx != nil {
+				err = fn(ctx, v)
+			}
+			if err != nil {
+				_, ok = persist(st, w, again, v, h, err)
+			}
+			if ok {
 				done(h)
 			}
 		}

@@ -6,6 +6,13 @@ type deque[T any] struct {
 	head, len int
 }
 
+func (d *deque[T]) length() int {
+	if d == nil {
+		return 0
+	}
+	return d.len
+}
+
 func (d *deque[T]) at(i int) *T { return &d.ring[(d.head+i)&(len(d.ring)-1)] }
 
 func (d *deque[T]) push(v T) {

@@ -109,7 +109,9 @@ func (o Output[T, U]) Forward(from []Message[T], values ...U) error {
 	if taken > 1 {
 		h = ack.Join(handles)
 	}
-	spread(values, h, func(v U, h *ack.Handle) { o.results.push(nil, v, h) })
+	if parts, ok := h.Fork(len(values)); ok {
+		o.results.pushAll(nil, values, parts)
+	}
 	for range taken {
 		o.desk.finish()
 	}

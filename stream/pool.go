@@ -15,27 +15,25 @@ import (
 type pool[T, U any] struct {
 	stage   *stage
 	fn      func(context.Context, T) (U, error)
-	results *queue[U]
 	out     *outlet[U]
 	ordered bool
 	ahead   int // how many values an ordered pool takes beyond the first unfinished one
 
-	mu      sync.Mutex
+	mu      *sync.Mutex // guards results too, so that a call costs one lock
+	results *queue[U]
+	crew    crew
 	line    deque[job[T]]
 	due     deque[job[T]]             // their backoff is over; they still hold their keys
 	busy    map[uint64]*deque[job[T]] // nil unless keyed; an entry is nil until something is parked
+	parked  int
 	window  window
 	jobs    int // submitted and not finished
 	resting int // in backoff
 	closed  bool
 
-	work   sync.Cond
-	idle   int
-	waking bool // an idle worker has been signalled and has not run yet
-
 	slots  deque[slot[U]] // of an ordered pool, from the first unfinished value
 	first  uint64         // the place of slots' first
-	broken bool           // a value was released, so later results would be out of order
+	broken bool           // a value was given up after the stage halted, so later results would be out of order
 }
 
 type job[T any] struct {
@@ -44,18 +42,27 @@ type job[T any] struct {
 	retry *retry
 }
 
+// A slot is what became of a job.
 type slot[U any] struct {
 	item[U]
-	finished, ok bool
-	breaks       bool // the stage had halted when it gave the value up
+	state outcome
 }
+
+type outcome uint8
+
+const (
+	undecided outcome = iota // it is in a call or a backoff
+	succeeded
+	gone     // it has been dealt with, and has no result
+	goneLast // like gone, after the stage had halted
+)
 
 func newPool[T, U any](s *stage, f flow, workers int, fn func(context.Context, T) (U, error)) *pool[T, U] {
 	r := s.run
 	p := &pool[T, U]{stage: s, fn: fn, results: newQueue[U](r, workers), ahead: max(4*workers, 2*maxWindow)}
-	p.out = p.results.outlet(f)
-	p.work.L = &p.mu
-	p.window.init(&p.mu)
+	p.mu, p.out = p.results.mu, p.results.outlet(f)
+	p.crew.init(p.mu, workers)
+	p.window.init(p.mu)
 	s.sweep = p.sweep
 	for range workers {
 		w := r.newWatch()
@@ -64,25 +71,27 @@ func newPool[T, U any](s *stage, f flow, workers int, fn func(context.Context, T
 	return p
 }
 
-// submit puts a job in line, then waits until there is room for another.
-func (p *pool[T, U]) submit(w *watch, j job[T]) {
+// submit puts jobs in line, and returns once there is room for another.
+func (p *pool[T, U]) submit(w *watch, jobs []job[T]) {
 	p.mu.Lock()
-	if p.stage.halted.Load() {
-		p.mu.Unlock()
-		j.handle.Release()
-		return
-	}
-	if p.ordered {
-		j.key = p.first + uint64(p.slots.len)
-		p.slots.push(slot[U]{})
-	}
-	p.jobs++
-	p.line.push(j)
-	p.wake()
-	for p.full(p.window.limit) && !p.stage.halted.Load() {
-		p.window.await(w)
+	for len(jobs) > 0 && !p.stage.halted.Load() {
+		for room := true; room && len(jobs) > 0; room = !p.full(p.window.limit) {
+			if p.ordered {
+				jobs[0].key = p.first + uint64(p.slots.len)
+				p.slots.push(slot[U]{})
+			}
+			p.line.push(jobs[0])
+			p.jobs, jobs = p.jobs+1, jobs[1:]
+		}
+		p.crew.call()
+		for p.full(p.window.limit) && !p.stage.halted.Load() {
+			p.window.await(w)
+		}
 	}
 	p.mu.Unlock()
+	for _, j := range jobs {
+		j.handle.Release()
+	}
 }
 
 func (p *pool[T, U]) full(line int) bool {
@@ -91,17 +100,8 @@ func (p *pool[T, U]) full(line int) bool {
 
 // offerRoom lets submit go on once the line is half empty, so that it runs in bursts.
 func (p *pool[T, U]) offerRoom() {
-	if !p.full(p.window.limit/2 + 1) {
+	if p.window.awaited() && !p.full(p.window.limit/2+1) {
 		p.window.open()
-	}
-}
-
-// wake signals one idle worker, which wakes the next if work remains. Slow calls thus spread over all workers, and
-// quick ones are done by those that are awake.
-func (p *pool[T, U]) wake() {
-	if p.idle > 0 && !p.waking && p.line.len+p.due.len > 0 {
-		p.waking = true
-		p.work.Signal()
 	}
 }
 
@@ -109,151 +109,147 @@ func (p *pool[T, U]) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
-	p.work.Broadcast()
+	p.crew.callAll()
 }
 
 // serve is one worker's life.
 func (p *pool[T, U]) serve(w *watch) {
 	defer p.results.close()
 	defer w.leave()
+	var j job[T]
+	var result slot[U]
 	p.mu.Lock()
-	j, ok := p.next(w)
-	for ok {
-		p.mu.Unlock()
-		result, again := p.attempt(w, j)
-		p.mu.Lock()
-		if !again {
-			if j, ok = p.finish(j, result); ok {
-				continue
-			}
+	for more := false; more || p.next(w, &j); {
+		if p.offerRoom(); p.line.len+p.due.len > 0 {
+			p.crew.call()
 		}
-		j, ok = p.next(w)
+		p.mu.Unlock()
+		p.attempt(w, &j, &result)
+		p.mu.Lock()
+		p.crew.calls++
+		more = p.finish(&j, &result)
+		if result = (slot[U]{}); p.results.full() {
+			p.results.window.await(w)
+		}
 	}
 	p.mu.Unlock()
 }
 
 // next waits for a job that can run, and reports false once there will be none.
-func (p *pool[T, U]) next(w *watch) (job[T], bool) {
-	for {
-		j, ok := p.pick()
+func (p *pool[T, U]) next(w *watch, j *job[T]) bool {
+	for !p.pick(j) {
+		*j = job[T]{}
 		p.offerRoom()
-		if ok {
-			p.wake()
-			return j, true
-		}
 		// Once halted, a call that never returns must not keep the other workers from ending.
 		if p.closed && p.jobs == 0 || p.stage.halted.Load() && p.resting == 0 {
-			p.work.Broadcast()
-			return j, false
+			p.crew.callAll()
+			return false
 		}
 		w.leave()
-		p.idle++
-		p.work.Wait()
-		p.idle--
-		p.waking = false
+		p.crew.rest()
 	}
+	return true
 }
 
-func (p *pool[T, U]) pick() (j job[T], ok bool) {
+func (p *pool[T, U]) pick(j *job[T]) bool {
 	if p.due.len > 0 {
-		return p.due.pop(), true
+		*j = p.due.pop()
+		return true
 	}
 	for p.line.len > 0 {
-		j = p.line.pop()
-		if p.busy == nil {
-			return j, true
+		if *j = p.line.pop(); p.busy == nil {
+			return true
 		}
-		parked, busy := p.busy[j.key]
+		behind, busy := p.busy[j.key]
 		if !busy {
 			p.busy[j.key] = nil
-			return j, true
+			return true
 		}
-		if parked == nil {
-			parked = new(deque[job[T]])
-			p.busy[j.key] = parked
+		if behind == nil {
+			behind = new(deque[job[T]])
+			p.busy[j.key] = behind
 		}
-		parked.push(j)
+		behind.push(*j)
+		p.parked++
 	}
-	return job[T]{}, false
+	return false
 }
 
-// attempt makes one call. If the job is to be tried again, it comes back through due.
-func (p *pool[T, U]) attempt(w *watch, j job[T]) (result slot[U], again bool) {
+// attempt makes one call.
+func (p *pool[T, U]) attempt(w *watch, j *job[T], result *slot[U]) {
 	s := p.stage
-	if p.ordered && !p.out.acks {
-		p.results.awaitRoom(w)
-	}
+	result.handle, result.state = j.handle, gone
 	if !s.admit(w, j.handle) {
 		s.forget(j.retry)
-		return result, false
+		return
 	}
-	u, err := try(s, w, p.fn, j.value, j.handle)
-	if err != nil {
-		return result, p.failed(w, j, err)
-	}
-	s.succeeded(j.retry)
-	switch {
-	case p.ordered:
-		result = slot[U]{item: item[U]{u, j.handle}, ok: true}
-	case p.out.acks:
+	var err error
+	if result.value, err = try(s, w, p.fn, j.value, j.handle); err != nil {
+		if j.retry = s.failed(w, j.handle, err, j.retry); j.retry != nil {
+			result.state = undecided
+		}
+	} else if s.succeeded(j.retry); p.out.acks && !p.ordered {
 		done(j.handle)
-	default:
-		p.results.push(w, u, j.handle) // before the key is free, which keeps its results in order
+	} else {
+		result.state = succeeded
 	}
-	return result, false
 }
 
-func (p *pool[T, U]) failed(w *watch, j job[T], err error) (again bool) {
-	if j.retry = p.stage.failed(w, j.handle, err, j.retry); j.retry == nil {
+// finish acts on a call's result. If another job of its key is to run next, it puts that in j and reports true.
+func (p *pool[T, U]) finish(j *job[T], result *slot[U]) bool {
+	if result.state == undecided {
+		p.backOff(*j)
 		return false
 	}
-	p.mu.Lock()
+	p.jobs--
+	if p.ordered {
+		p.emitInOrder(j.key, result)
+	} else if result.state == succeeded {
+		p.emit(result)
+	}
+	if p.busy == nil {
+		return false
+	}
+	if p.parked == 0 || p.busy[j.key].length() == 0 {
+		delete(p.busy, j.key)
+		return false
+	}
+	p.parked--
+	if *j = p.busy[j.key].pop(); p.due.len > 0 { // take turns with keys whose backoff is over
+		p.due.push(*j)
+		return false
+	}
+	return true
+}
+
+func (p *pool[T, U]) backOff(j job[T]) {
 	p.resting++
-	p.mu.Unlock()
 	p.stage.backOff(j.retry, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.resting--
 		p.due.push(j)
-		p.wake()
+		p.crew.call()
 	})
-	return true
 }
 
-// finish takes a job out of the pool, and returns the next of its key if there is one.
-func (p *pool[T, U]) finish(j job[T], result slot[U]) (next job[T], ok bool) {
-	p.jobs--
-	if p.ordered {
-		p.emitInOrder(j.key, result)
+func (p *pool[T, U]) emitInOrder(place uint64, result *slot[U]) {
+	if result.state == gone && p.stage.halted.Load() {
+		result.state = goneLast
 	}
-	if p.busy == nil {
-		return next, false
-	}
-	parked := p.busy[j.key]
-	if parked == nil || parked.len == 0 {
-		delete(p.busy, j.key)
-		return next, false
-	}
-	if p.due.len > 0 { // take turns with keys whose backoff is over
-		p.due.push(parked.pop())
-		return next, false
-	}
-	p.offerRoom()
-	return parked.pop(), true
-}
-
-func (p *pool[T, U]) emitInOrder(place uint64, result slot[U]) {
-	result.finished, result.breaks = true, !result.ok && p.stage.halted.Load()
-	*p.slots.at(int(place - p.first)) = result
-	for p.slots.len > 0 && p.slots.at(0).finished {
+	*p.slots.at(int(place - p.first)) = *result
+	for ; p.slots.len > 0 && p.slots.at(0).state != undecided; p.first++ {
 		s := p.slots.pop()
-		p.first++
-		p.broken = p.broken || s.breaks
-		if s.ok && p.broken {
-			s.handle.Release()
-		} else if s.ok {
-			p.results.push(nil, s.value, s.handle)
+		p.broken = p.broken || s.state == goneLast
+		if s.state == succeeded {
+			p.emit(&s)
 		}
+	}
+}
+
+func (p *pool[T, U]) emit(result *slot[U]) {
+	if p.broken || !p.results.add(result.value, result.handle) {
+		result.handle.Release()
 	}
 }
 
@@ -261,22 +257,19 @@ func (p *pool[T, U]) emitInOrder(place uint64, result slot[U]) {
 func (p *pool[T, U]) sweep() {
 	var vain []*ack.Handle
 	p.mu.Lock()
-	for _, parked := range p.busy {
-		if parked == nil {
-			continue
-		}
-		for range parked.len {
-			if j := parked.pop(); p.stage.wants(j.handle) {
-				parked.push(j)
+	for _, behind := range p.busy {
+		for i := behind.length(); i > 0; i-- {
+			if j := behind.pop(); p.stage.wants(j.handle) {
+				behind.push(j)
 			} else {
 				vain = append(vain, j.handle)
 			}
 		}
 	}
-	p.jobs -= len(vain)
+	p.jobs, p.parked = p.jobs-len(vain), p.parked-len(vain)
 	if len(vain) > 0 || p.stage.halted.Load() {
 		p.window.open()
-		p.work.Broadcast()
+		p.crew.callAll()
 	}
 	p.mu.Unlock()
 	for _, h := range vain {

@@ -21,7 +21,7 @@ type queue[T any] struct {
 	// the zero time. It is told if nothing more will come.
 	pause func(last bool) time.Time
 
-	mu      sync.Mutex
+	mu      *sync.Mutex // a pool shares its own
 	items   []item[T]
 	window  window
 	writers int
@@ -29,8 +29,8 @@ type queue[T any] struct {
 }
 
 func newQueue[T any](r *run, writers int) *queue[T] {
-	q := &queue[T]{run: r, writers: writers, wake: make(chan struct{}, 1)}
-	q.window.init(&q.mu)
+	q := &queue[T]{run: r, writers: writers, wake: make(chan struct{}, 1), mu: new(sync.Mutex)}
+	q.window.init(q.mu)
 	r.onAbort = append(r.onAbort, func() { q.closeWriters(writers) })
 	return q
 }
@@ -38,6 +38,7 @@ func newQueue[T any](r *run, writers int) *queue[T] {
 // feed makes the outlet one of the queue's writers.
 func (q *queue[T]) feed(in *outlet[T]) {
 	in.emit = func(v T, h *ack.Handle) { q.push(in.watch, v, h) }
+	in.emitAll = func(values []T, handles *ack.Block) { q.pushAll(in.watch, values, handles) }
 	in.end = q.close
 }
 
@@ -51,27 +52,63 @@ func (q *queue[T]) outlet(f flow) *outlet[T] {
 // push adds a value and, if given the caller's watch, then waits until there is room for another.
 func (q *queue[T]) push(w *watch, v T, h *ack.Handle) {
 	q.mu.Lock()
-	if q.writers <= 0 {
-		q.mu.Unlock()
+	added := q.add(v, h)
+	if w != nil && q.full() {
+		q.window.await(w)
+	}
+	q.mu.Unlock()
+	if !added {
 		h.Release()
-		return
+	}
+}
+
+// pushAll is like push for each of the values.
+func (q *queue[T]) pushAll(w *watch, values []T, handles *ack.Block) {
+	i := 0
+	q.mu.Lock()
+	for i < len(values) && q.writers > 0 {
+		n, items := len(values), q.items
+		if w != nil {
+			n = min(n, i+max(1, q.window.limit-len(items)))
+		}
+		for ; i < n; i++ {
+			items = append(items, item[T]{values[i], handles.At(i)})
+		}
+		q.items = items
+		if q.rouse(); w != nil && q.full() {
+			q.window.await(w)
+		}
+	}
+	q.mu.Unlock()
+	for ; i < len(values); i++ {
+		handles.At(i).Release()
+	}
+}
+
+// add reports false if the queue is closed. Like rouse and full, it needs the lock.
+func (q *queue[T]) add(v T, h *ack.Handle) bool {
+	if q.writers <= 0 {
+		return false
 	}
 	q.items = append(q.items, item[T]{v, h})
+	q.rouse()
+	return true
+}
+
+func (q *queue[T]) rouse() {
 	if q.asleep {
 		q.asleep = false
 		q.nudge()
 	}
-	if w != nil && len(q.items) >= q.window.limit {
-		q.window.await(w)
-	}
-	q.mu.Unlock()
 }
+
+func (q *queue[T]) full() bool { return len(q.items) >= q.window.limit && q.writers > 0 }
 
 // awaitRoom is the waiting half of push.
 func (q *queue[T]) awaitRoom(w *watch) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.items) >= q.window.limit && q.writers > 0 {
+	if q.full() {
 		q.window.await(w)
 	}
 }
@@ -110,11 +147,14 @@ func (q *queue[T]) serve(out *outlet[T]) {
 	var chunk []item[T]
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
+	emitChunk := func(i *int) {
+		for ; *i < len(chunk); *i++ {
+			out.emit(chunk[*i].value, chunk[*i].handle)
+		}
+	}
 	for last := false; !last; {
 		chunk, last = q.take(chunk)
-		for i := range chunk {
-			out.emit(chunk[i].value, chunk[i].handle)
-		}
+		out.through(len(chunk), emitChunk)
 		clear(chunk)
 		var due time.Time
 		if q.pause != nil {
@@ -143,7 +183,8 @@ func (q *queue[T]) sleep(timer *time.Timer, until time.Time) {
 
 // A holder is an operator that keeps values for a while. One goroutine owns it and its timer.
 type holder[T any] interface {
-	add(T, *ack.Handle)
+	// adder returns the function that takes each value. It is called once.
+	adder() func(T, *ack.Handle)
 	// emitDue emits what is due by now, or everything if all, and returns when more will be, or the zero time.
 	emitDue(all bool) time.Time
 	// held returns the number of source records that it holds.
@@ -159,7 +200,7 @@ func hold[T, U any](s Stream[T], k kind, opts []Option, wire func(*stage, *outle
 			q.pause = func(last bool) time.Time { return h.emitDue(last || st.halted.Load() || r.MustEmit(h.held())) }
 			st.sweep = q.nudge
 			r.OnNudge(q.nudge)
-			return h.add
+			return h.adder()
 		}).open(r)
 	}}
 }

@@ -45,6 +45,7 @@ func (ReadFunc[T]) Close(context.Context) error { return nil }
 type Emitter[T any] struct {
 	out   *outlet[T]
 	stage *stage
+	wait  func() // waitOutOutage
 }
 
 // Epoch returns the run's epoch, which issues handles and is the parent for trackers.
@@ -52,24 +53,17 @@ func (e *Emitter[T]) Epoch() *ack.Epoch { return e.stage.run.Epoch }
 
 // Emit passes on one value with its handle, which may be nil. It runs the next stages, so it blocks while they are busy.
 func (e *Emitter[T]) Emit(v T, h *ack.Handle) {
-	e.awaitIntake()
-	e.out.emit(v, h)
+	if e.stage.run.intake.outages.Load() > 0 {
+		e.waitOutOutage()
+	}
+	e.out.send(v, h)
 	e.out.watch.leave()
 }
 
 // EmitAll is like Emit for each value in turn, with the block's handle of the same index, but is cheaper.
 func (e *Emitter[T]) EmitAll(values []T, handles *ack.Block) {
-	for i := range values {
-		e.awaitIntake()
-		e.out.emit(values[i], handles.At(i))
-	}
+	e.out.sendAll(values, handles, e.wait)
 	e.out.watch.leave()
-}
-
-func (e *Emitter[T]) awaitIntake() {
-	if e.stage.run.intake.outages.Load() > 0 {
-		e.waitOutOutage()
-	}
 }
 
 func (e *Emitter[T]) waitOutOutage() {
@@ -104,7 +98,9 @@ func from[T any](spec SourceSpec[T], droppable bool) Stream[T] {
 func read[T any](s *stage, reader Reader[T], out *outlet[T]) {
 	defer out.watch.leave()
 	s.reading.Store(true)
-	err := protect(func() error { return reader.Read(s.ctx, &Emitter[T]{out, s}) })
+	e := &Emitter[T]{out: out, stage: s}
+	e.wait = e.waitOutOutage
+	err := protect(func() error { return reader.Read(s.ctx, e) })
 	s.reading.Store(false)
 	if _, panicked := err.(*PanicError); err != nil && (panicked || !s.halted.Load()) { //nolint:errorlint // protect's own
 		s.run.fail(fmt.Errorf("stream: source %q: %w", s.name, err))

@@ -23,6 +23,8 @@ type stage struct {
 	failures *queue[*Failure] // nil to stop
 	// unwatched is true for a sink that waits on a broker, not on user code.
 	unwatched bool
+	// plain is true if a call needs no rate limit and no deadline.
+	plain bool
 	// reading is true while a source's Read runs.
 	reading atomic.Bool
 
@@ -57,6 +59,7 @@ func newStage(in flow, k kind, opts []Option) *stage {
 	if r.stages = append(r.stages, s); len(r.stages) == math.MaxUint16 {
 		s.refuse("a pipeline has room for %d stages", math.MaxUint16-1)
 	}
+	s.plain = s.limiter == nil && s.timeout == 0 && !s.nackOverdue
 	s.id = uint16(len(r.stages))
 	s.ctx, s.cancel = context.WithCancel(r.ctx)
 	s.failures = r.failureQueue(s)
@@ -95,7 +98,7 @@ func (s *stage) wants(h *ack.Handle) bool { return !s.halted.Load() && h.Live() 
 
 // accept is like wants, and releases a value that the stage does not.
 func (s *stage) accept(h *ack.Handle) bool {
-	if s.wants(h) {
+	if !s.halted.Load() && h.Live() {
 		return true
 	}
 	h.Release()
@@ -126,22 +129,34 @@ func (s *stage) awaitLimiter(w *watch) {
 	}
 }
 
-// ask calls a function that has no effects and cannot fail. If it reports false, the value has been dealt with.
+// ask calls a function that has no effects and cannot fail. If it reports false, the value has been dealt with. A panic
+// is left to the outlet.
 func ask[T, U any](s *stage, w *watch, fn func(T) U, v T, h *ack.Handle) (u U, ok bool) {
 	if !s.accept(h) {
 		return u, false
 	}
-	defer func() {
-		if !ok {
-			s.crashed(h, recover())
-		}
-	}()
 	w.enter(s, h)
 	return fn(v), true
 }
 
-// errCrashed is what try returns after a panic, which it has reported.
-var errCrashed = errors.New("stream: crashed")
+// begin is the fast path of a first attempt. If it returns a context, make the call, leave a panic to the outlet, and
+// give an error to persist. If it returns nil, give persist errNotTried.
+func (s *stage) begin(w *watch, h *ack.Handle) context.Context {
+	if !s.plain || s.halted.Load() || s.streak.Load() != 0 {
+		return nil
+	}
+	if h != nil && (s.pure && !h.Live() || !s.pure && !h.Start()) {
+		return nil
+	}
+	w.enter(s, h)
+	return h.Context(s.run.ctx)
+}
+
+var (
+	errNotTried = errors.New("stream: not tried")
+	// errCrashed is what try returns after a panic, which it has reported.
+	errCrashed = errors.New("stream: crashed")
+)
 
 // try makes one attempt at a call.
 func try[T, U any](s *stage, w *watch, fn func(context.Context, T) (U, error), v T, h *ack.Handle) (u U, err error) {
@@ -154,7 +169,7 @@ func try[T, U any](s *stage, w *watch, fn func(context.Context, T) (U, error), v
 	}()
 	ctx := h.Context(s.run.ctx)
 	w.enter(s, h)
-	if s.timeout > 0 || s.nackOverdue {
+	if !s.plain {
 		u, err = withDeadline(ctx, s, fn, v)
 	} else {
 		u, err = fn(ctx, v)
@@ -181,27 +196,38 @@ func withDeadline[T, U any](ctx context.Context, s *stage, fn func(context.Conte
 	return u, err
 }
 
-// call makes attempts at a call, waiting out each backoff in place. If it reports false, the value has been dealt with.
-func call[T, U any](s *stage, w *watch, fn func(context.Context, T) (U, error), v T, h *ack.Handle) (u U, ok bool) {
+// persist goes on from the result of a first attempt, waiting out each backoff in place. If it reports false, the value
+// has been dealt with.
+func persist[T, U any](s *stage, w *watch, fn func(context.Context, T) (U, error), v T, h *ack.Handle, err error) (u U, ok bool) {
 	var r *retry
-	for s.admit(w, h) {
-		u, err := try(s, w, fn, v, h)
-		if err == nil {
-			s.succeeded(r)
-			return u, true
+	for err != nil {
+		if err != errNotTried { //nolint:errorlint // it is never wrapped
+			if r = s.failed(w, h, err, r); r == nil {
+				return u, false
+			}
+			s.sleep(w, r)
 		}
-		if r = s.failed(w, h, err, r); r == nil {
+		if !s.admit(w, h) {
+			s.forget(r)
 			return u, false
 		}
-		s.sleep(w, r)
+		u, err = try(s, w, fn, v, h)
 	}
-	s.forget(r)
-	return u, false
+	s.succeeded(r)
+	return u, true
+}
+
+// call makes all the attempts at a call.
+func call[T, U any](s *stage, w *watch, fn func(context.Context, T) (U, error), v T, h *ack.Handle) (U, bool) {
+	return persist(s, w, fn, v, h, errNotTried)
 }
 
 // crashed stops the pipeline for a call that did not return.
 func (s *stage) crashed(h *ack.Handle, value any) {
 	exited := value == nil
+	if exited && isClosed(s.run.aborted) { // an outlet further up the stack sees it too
+		return
+	}
 	if exited {
 		value = "runtime.Goexit was called"
 	}

@@ -88,7 +88,7 @@ func Reduce[T, A any](s Stream[T], fn func(A, T) (A, error), opts ...Option) Str
 			if h := ack.Join(inputs); st.halted.Load() || isClosed(st.run.draining) {
 				h.Release()
 			} else {
-				out.emit(state, h)
+				out.send(state, h)
 			}
 			out.end()
 		}

@@ -24,17 +24,6 @@ type Traits struct {
 	Redelivers bool
 }
 
-// An outlet is where one stage of a run hands its values to the next, which fills in the functions. They are called
-// by one goroutine at a time, the owner of the watch.
-type outlet[T any] struct {
-	flow
-	watch *watch
-	emit  func(T, *ack.Handle)
-	end   func() // nothing more will be emitted
-	// acks is true if emit only acks, so that any goroutine may call it.
-	acks bool
-}
-
 // A flow is what is known, at some point of a pipeline, about everything upstream.
 type flow struct {
 	Traits

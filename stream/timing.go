@@ -40,6 +40,8 @@ type latest[T any] struct {
 	due     time.Time // zero until emitDue has seen the value, so that the clock is read once for each chunk
 }
 
+func (l *latest[T]) adder() func(T, *ack.Handle) { return l.add }
+
 func (l *latest[T]) add(v T, h *ack.Handle) {
 	if !l.stage.accept(h) {
 		return
@@ -69,7 +71,7 @@ func (l *latest[T]) emitDue(all bool) time.Time {
 		last := l.item
 		l.item, l.holding, l.due = item[T]{}, false, time.Time{}
 		if l.stage.accept(last.handle) {
-			l.out.emit(last.value, last.handle)
+			l.out.send(last.value, last.handle)
 		}
 	}
 	return l.due

@@ -14,8 +14,17 @@ func Map[T, U any](s Stream[T], fn func(context.Context, T) (U, error), opts ...
 
 func mapAs[T, U any](s Stream[T], k kind, fn func(context.Context, T) (U, error), opts []Option) Stream[U] {
 	return fuse(s, k, opts, func(st *stage, in *outlet[T], out *outlet[U]) func(T, *ack.Handle) {
+		w := in.watch
 		return func(v T, h *ack.Handle) {
-			if u, ok := call(st, in.watch, fn, v, h); ok {
+			var u U
+			err, ok := errNotTried, true
+			if ctx := st.begin(w, h); ctx != nil {
+				u, err = fn(ctx, v)
+			}
+			if err != nil {
+				u, ok = persist(st, w, fn, v, h, err)
+			}
+			if ok {
 				out.emit(u, h)
 			}
 		}
@@ -39,10 +48,17 @@ func Throttle[T any](s Stream[T], l Limiter, opts ...Option) Stream[T] {
 // fail but by a panic.
 func Filter[T any](s Stream[T], keep func(T) bool, opts ...Option) Stream[T] {
 	return fuse(s, kind{name: "filter", pure: true, missing: keep == nil}, opts, func(st *stage, in, out *outlet[T]) func(T, *ack.Handle) {
+		w := in.watch
 		return func(v T, h *ack.Handle) {
-			if kept, ok := ask(st, in.watch, keep, v, h); kept {
+			if st.begin(w, h) == nil {
+				if !st.accept(h) {
+					return
+				}
+				w.enter(st, h)
+			}
+			if keep(v) {
 				out.emit(v, h)
-			} else if ok {
+			} else {
 				done(h)
 			}
 		}
@@ -56,7 +72,7 @@ func FlatMap[T, U any](s Stream[T], fn func(context.Context, T) ([]U, error), op
 		out.droppable = false // even if it is pure: dropping some parts would repeat the others
 		return func(v T, h *ack.Handle) {
 			if parts, ok := call(st, in.watch, fn, v, h); ok {
-				spread(parts, h, out.emit)
+				spread(parts, h, out)
 			}
 		}
 	})
@@ -68,20 +84,18 @@ func Flatten[T any](s Stream[[]T], opts ...Option) Stream[T] {
 	return fuse(s, kind{name: "flatten"}, opts, func(st *stage, _ *outlet[[]T], out *outlet[T]) func([]T, *ack.Handle) {
 		return func(parts []T, h *ack.Handle) {
 			if st.accept(h) {
-				spread(parts, h, out.emit)
+				spread(parts, h, out)
 			}
 		}
 	})
 }
 
 // spread emits the parts of one value, each with a part of its handle.
-func spread[T any](parts []T, h *ack.Handle, emit func(T, *ack.Handle)) {
+func spread[T any](parts []T, h *ack.Handle, out *outlet[T]) {
 	if len(parts) == 1 && h.Start() {
-		emit(parts[0], h)
+		out.emit(parts[0], h)
 	} else if handles, ok := h.Fork(len(parts)); ok {
-		for i := range parts {
-			emit(parts[i], handles.At(i))
-		}
+		out.sendAll(parts, handles, nil)
 	}
 }
 

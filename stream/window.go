@@ -33,9 +33,11 @@ func (w *window) await(lane *watch) {
 	w.room.Wait()
 }
 
+func (w *window) awaited() bool { return !w.fullSince.IsZero() }
+
 // open wakes those who wait for room.
 func (w *window) open() {
-	if w.fullSince.IsZero() {
+	if !w.awaited() {
 		return
 	}
 	if waited := time.Since(w.fullSince); !w.fixed && waited < briefWait {
