@@ -51,6 +51,14 @@ func Join(members []*Handle) *Handle {
 	return join.At(0)
 }
 
+// Whole returns the handle that h is a part of through any number of forks: a source's, or a join.
+func (h *Handle) Whole() *Handle {
+	for h != nil && len(h.block.parents) == 1 {
+		h = h.block.parents[0]
+	}
+	return h
+}
+
 // Split undoes the [Join] that made h, so that its members can be settled one by one. It reports false if h has
 // settled.
 func (h *Handle) Split() bool {

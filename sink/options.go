@@ -1,6 +1,8 @@
 package sink
 
 import (
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -13,6 +15,7 @@ type config struct {
 	topic      string
 	conn       []kgo.Opt
 	keepHeader func(key string) bool
+	timeout    *time.Duration
 }
 
 func newConfig(topic string, opts []Option) config {
@@ -26,6 +29,7 @@ func newConfig(topic string, opts []Option) config {
 }
 
 // Conn gives the sink franz-go options of its own, in place of the source's. A pipeline with no Kafka source needs it.
+// In a transaction, give it to [ExactlyOnce] or [AllOrNothing], whose sinks share one producer.
 func Conn(opts ...kgo.Opt) Option {
 	return Option{func(c *config) { c.conn = append([]kgo.Opt{}, opts...) }}
 }
@@ -33,6 +37,13 @@ func Conn(opts ...kgo.Opt) Option {
 // KeepHeaders passes on only the headers whose keys keep accepts. By default all are, repeated ones included.
 func KeepHeaders(keep func(key string) bool) Option {
 	return Option{func(c *config) { c.keepHeader = keep }}
+}
+
+// Timeout, for [ExactlyOnce] and [AllOrNothing], is how long a transaction may stay open before the broker aborts it.
+// That is also how long a worker that is killed in one blocks every read_committed reader, unless a successor with its
+// id starts sooner. The broker's transaction.max.timeout.ms, 15 minutes by default, is the most.
+func Timeout(d time.Duration) Option {
+	return Option{func(c *config) { c.timeout = &d }}
 }
 
 func (c config) headers(all []kgo.RecordHeader) (kept []kgo.RecordHeader) {

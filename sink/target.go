@@ -30,22 +30,19 @@ type target struct {
 	compacted bool
 }
 
-func describe(ctx context.Context, conn kafka.Conn, topic string) (t target, err error) {
-	err = conn.Probe(ctx, func(client *kgo.Client) error {
-		if _, err := kafka.Describe(ctx, client, topic); err != nil {
-			return err
-		}
-		config := kafka.TopicConfig(ctx, client, topic)
-		t = target{topic: topic, maxBytes: defaultMaxBytes, compacted: strings.Contains(config["cleanup.policy"], "compact")}
-		if n, err := strconv.Atoi(config["max.message.bytes"]); err == nil {
-			t.maxBytes = min(n, maxRecordBytes)
-		}
-		return nil
-	})
-	return t, err
+func (t *target) describe(ctx context.Context, client *kgo.Client) error {
+	if _, err := kafka.Describe(ctx, client, t.topic); err != nil {
+		return err
+	}
+	config := kafka.TopicConfig(ctx, client, t.topic)
+	t.maxBytes, t.compacted = defaultMaxBytes, strings.Contains(config["cleanup.policy"], "compact")
+	if n, err := strconv.Atoi(config["max.message.bytes"]); err == nil {
+		t.maxBytes = min(n, maxRecordBytes)
+	}
+	return nil
 }
 
-func (t target) check(r *kgo.Record) error {
+func (t *target) check(r *kgo.Record) error {
 	if size := kafka.Size(r) + batchOverhead + headerOverhead*len(r.Headers); size > t.maxBytes {
 		return stream.Permanent(fmt.Errorf("sink: the record takes %d bytes, and topic %q allows %d (max.message.bytes): %w",
 			size, t.topic, t.maxBytes, kerr.MessageTooLarge))
@@ -57,4 +54,4 @@ func (t target) check(r *kgo.Record) error {
 }
 
 // batchLimit returns the size of the batches that the client may make, within the range that it accepts.
-func (t target) batchLimit() int32 { return int32(max(t.maxBytes, 512)) }
+func (t *target) batchLimit() int32 { return int32(max(t.maxBytes, 512)) }

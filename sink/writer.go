@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/weir/weir/health"
+	"github.com/weir/weir/ack"
 	"github.com/weir/weir/internal/host"
 	"github.com/weir/weir/internal/kafka"
 	"github.com/weir/weir/stream"
@@ -24,26 +21,20 @@ func newSink[T any](role string, config config, encode encoder[T]) stream.Sink[T
 	return stream.NewSink(stream.SinkSpec[T]{
 		Name: name, Retries: true,
 		Prepare: func(ctx context.Context, _ stream.Traits) (func(context.Context) (stream.Writer[T], error), error) {
-			w := &writer[T]{host: host.From(ctx), name: name, encode: encode}
-			if encode == nil {
-				return nil, errors.New("the codec is nil; give one such as codec.JSON")
-			}
-			w.host.OnReport(w.pulse.reporter(w.host, name))
-			return w.open, w.prepare(role, config)
+			w := &writer[T]{host: host.From(ctx), encode: encode, target: target{topic: config.topic}}
+			return w.open, w.prepare(name, role, config)
 		},
 	})
 }
 
 // A writer is a Kafka sink in one run.
 type writer[T any] struct {
-	host   *host.Host
-	name   string
-	encode encoder[T]
-	conn   kafka.Conn
-	target target
-	client *kafka.Client
-	pulse  pulse
-	spare  []output[T]
+	host     *host.Host
+	encode   encoder[T]
+	target   target
+	producer *producer
+	txn      *transaction // nil outside one
+	spare    []output[T]
 }
 
 // An output is a record on its way to the broker. It is also that record's context, which is how the promise finds the
@@ -52,48 +43,35 @@ type output[T any] struct {
 	context.Context
 	record  kgo.Record
 	message stream.Message[T]
+	txn     *transaction
 }
 
-func (w *writer[T]) prepare(role string, config config) error {
+func (w *writer[T]) prepare(name, role string, config config) error {
+	switch reads, byPattern := host.Shared[kafka.Shared](w.host).Reads(config.topic); {
+	case w.encode == nil:
+		return errors.New("the codec is nil; give one such as codec.JSON")
+	case config.timeout != nil:
+		return errors.New("it has sink.Timeout, which is a transaction's; give it to ExactlyOnce or AllOrNothing")
+	case config.conn == nil && (byPattern || reads && role == deadLetterRole):
+		return fmt.Errorf("the pipeline reads topic %q, so it would read its own output for ever; change the topic or the source", config.topic)
+	}
 	if err := kafka.CheckTopic(config.topic); err != nil {
 		return err
 	}
-	w.target.topic = config.topic
-	shared := host.Shared[kafka.Shared](w.host)
-	if w.conn = shared.Conn.ForProducer(); config.conn != nil {
-		w.conn.Opts = config.conn
-	} else if len(shared.Conn.Opts) == 0 {
-		return errors.New("there is no Kafka source to take the connection from; add sink.Conn")
-	} else if reads, byPattern := shared.Reads(config.topic); byPattern || reads && role == deadLetterRole {
-		return fmt.Errorf("the pipeline reads topic %q, so it would read its own output for ever; change the topic or the source", config.topic)
+	if txn := host.Shared[transaction](w.host); txn.id != "" {
+		w.txn, w.producer = txn, &txn.producer
+		return txn.join(name, &w.target, config)
 	}
-	_, err := w.conn.Check()
-	return err
+	w.producer = &producer{targets: []*target{&w.target}}
+	return w.producer.prepare(w.host, name, config.conn)
 }
 
-func (w *writer[T]) open(ctx context.Context) (_ stream.Writer[T], err error) {
-	if w.target, err = describe(ctx, w.conn, w.target.topic); err != nil {
-		return nil, err
+func (w *writer[T]) open(ctx context.Context) (stream.Writer[T], error) {
+	if w.txn != nil {
+		return w, nil
 	}
-	opts := w.conn.Options(w.name, producerDefaults(w.host),
-		kgo.ProducerBatchMaxBytes(w.target.batchLimit()), kgo.WithHooks(&w.pulse))
-	if w.client, err = kafka.NewClient(kgo.NewClient, opts); err != nil {
-		return nil, err
-	}
-	w.pulse.client.Store(w.client.Client)
-	return w, nil
+	return w, w.producer.open(ctx, kgo.NewClient)
 }
-
-func producerDefaults(h *host.Host) []kgo.Opt {
-	return []kgo.Opt{
-		kgo.ProducerLinger(linger),
-		// The bounds for sources that keep no budget.
-		kgo.MaxBufferedRecords(int(h.Budget.Records)),
-		kgo.MaxBufferedBytes(int(max(h.Budget.Bytes, maxRecordBytes))),
-	}
-}
-
-const linger = 0
 
 func (w *writer[T]) Write(ctx context.Context, m stream.Message[T]) error {
 	if len(w.spare) == 0 {
@@ -107,10 +85,18 @@ func (w *writer[T]) Write(ctx context.Context, m stream.Message[T]) error {
 	if err := w.target.check(&o.record); err != nil {
 		return err
 	}
+	o.record.Topic = w.target.topic
+	if w.txn != nil && w.txn.pending != nil {
+		w.txn.pending.Add(ctx, &o.record, kafka.Size(&o.record), ack.FromContext(ctx))
+		_ = m.Ack() // a refusal means that the output will never be committed
+		return nil
+	}
+	if w.txn != nil {
+		w.txn.beginWhole()
+	}
 	// Not the record's context: cancelling that would fail the other records of its batch too.
-	o.Context, o.message = w.host.Epoch.Context(), m
-	o.record.Topic, o.record.Context = w.target.topic, o
-	w.client.Produce(o.Context, &o.record, confirm[T])
+	o.Context, o.message, o.txn, o.record.Context = w.host.Epoch.Context(), m, w.txn, o
+	w.producer.client.Load().Produce(o.Context, &o.record, confirm[T])
 	return nil
 }
 
@@ -118,51 +104,27 @@ func (w *writer[T]) Write(ctx context.Context, m stream.Message[T]) error {
 func confirm[T any](r *kgo.Record, err error) {
 	o := r.Context.(*output[T])
 	m := o.message
-	o.message, r.Key, r.Value, r.Headers = stream.Message[T]{}, nil, nil, nil // its neighbours may live long
-	if err == nil {
+	o.message = stream.Message[T]{}
+	if letGo(r); err == nil {
 		_ = m.Ack()
 	} else {
-		_ = m.Nack(stream.Fatal(fmt.Errorf("sink: writing to topic %q: %w", r.Topic, err)))
+		_ = m.Nack(stream.Fatal(o.txn.explain(writeError(r, err))))
 	}
+}
+
+// letGo drops a record's bytes, since the others of its allocation may live long.
+func letGo(r *kgo.Record) { r.Key, r.Value, r.Headers = nil, nil, nil }
+
+func writeError(r *kgo.Record, err error) error {
+	return fmt.Errorf("sink: writing to topic %q: %w", r.Topic, err)
 }
 
 // Flush has nothing to do: the client sends what it has without being asked.
 func (w *writer[T]) Flush(context.Context) error { return nil }
 
 func (w *writer[T]) Close(ctx context.Context) error {
-	w.client.Shut(ctx)
+	if w.txn == nil {
+		w.producer.client.Load().Shut(ctx)
+	}
 	return nil
-}
-
-// A pulse notices when a producer's records are no longer being confirmed.
-type pulse struct {
-	client  atomic.Pointer[kgo.Client]
-	batches atomic.Int64
-
-	mu    sync.Mutex
-	seen  int64
-	since time.Time
-}
-
-// OnProduceBatchWritten implements kgo.HookProduceBatchWritten.
-func (p *pulse) OnProduceBatchWritten(kgo.BrokerMetadata, string, int32, kgo.ProduceBatchMetrics) {
-	p.batches.Add(1)
-}
-
-func (p *pulse) reporter(h *host.Host, name string) func(*health.Snapshot) {
-	limit := 5 * time.Second
-	if h.MaxAge > 0 {
-		limit = min(limit, h.MaxAge/2) // before the wait could be taken for a stall
-	}
-	return func(s *health.Snapshot) {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		client, batches := p.client.Load(), p.batches.Load()
-		if client == nil || client.BufferedProduceRecords() == 0 || batches != p.seen || p.since.IsZero() {
-			p.seen, p.since = batches, time.Now()
-		} else if silence := time.Since(p.since); silence > limit {
-			s.Conditions = append(s.Conditions, health.Condition{Name: "broker", Detail: fmt.Sprintf(
-				"%q has had nothing confirmed for %v, with %d records waiting", name, silence.Round(time.Millisecond), client.BufferedProduceRecords())})
-		}
-	}
 }

@@ -82,6 +82,7 @@ type chunk struct {
 	handles                 *ack.Block
 	rank                    int // among its partition's chunks of one poll
 	endsPartition, endsPoll bool
+	untilCommit             bool // it is in flight until it is committed, whatever its tracker says
 
 	budget      *budget
 	account     *account
@@ -112,6 +113,15 @@ func (b *budget) charge(a *account, l *lease, records []*kgo.Record, size int64)
 
 // Release implements ack.Payload.
 func (c *chunk) Release(n int) {
+	if !c.untilCommit {
+		c.free(n)
+	}
+}
+
+func (c *chunk) free(n int) {
+	if n <= 0 {
+		return
+	}
 	share := c.bytes * int64(n) / c.left
 	c.left, c.bytes = c.left-int64(n), c.bytes-share
 	c.account.records.Add(-int64(n))

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/internal/ledger"
 )
 
 const (
@@ -20,8 +22,8 @@ const (
 	// commitLimit bounds one periodic commit, and lastCommitLimit all tries at a revoke or a stop.
 	commitLimit     = 15 * time.Second
 	lastCommitLimit = 5 * time.Second
-	// lastingFailure is the number of failed commits in a row that fails readiness. They are at most a second apart.
-	lastingFailure = 3
+	// lastingFailure is how long commits must have failed for readiness to fail.
+	lastingFailure = 2 * time.Second
 )
 
 // commitLoop is the throttle: it commits at each interval, and sooner after a failure.
@@ -31,27 +33,30 @@ func (c *consumer) commitLoop() {
 	}
 	timer := time.NewTimer(c.CommitInterval)
 	defer timer.Stop()
-	for failures := 0; ; {
+	var failingSince time.Time
+	for hurry := c.commitNow; ; {
 		select {
 		case <-timer.C:
-		case <-c.commitNow:
+		case <-hurry:
 		case <-c.ctx.Done():
 			return
 		}
-		err := c.commitOnce()
-		if err == nil {
-			failures = 0
+		began := time.Now()
+		switch err := c.commitOnce(); {
+		case err == nil:
+			failingSince, hurry = time.Time{}, c.commitNow
 			c.clearCondition("commit")
-			timer.Reset(c.CommitInterval)
-			continue
+			timer.Reset(c.CommitInterval - time.Since(began))
+		case errors.Is(err, ledger.ErrClosed):
+			return
+		default:
+			failingSince, hurry = cmp.Or(failingSince, began), nil
+			failing := time.Since(failingSince)
+			if failing > lastingFailure && c.setCondition(health.Condition{Name: "commit", Detail: err.Error()}) {
+				c.host.Log.Warn("commits keep failing, and will be tried again", "error", err)
+			}
+			timer.Reset(min(20*time.Millisecond+failing/2, time.Second))
 		}
-		if failures++; failures == lastingFailure {
-			c.host.Log.Warn("commits keep failing, and will be tried again", "error", err)
-		}
-		if failures >= lastingFailure {
-			c.setCondition(health.Condition{Name: "commit", Detail: err.Error()})
-		}
-		timer.Reset(min(c.CommitInterval, time.Second))
 	}
 }
 
@@ -72,6 +77,9 @@ func (c *consumer) commit(ctx context.Context) error {
 		return fmt.Errorf("source: committing: %w", err)
 	}
 	defer c.owner.unlock()
+	if c.claimed() {
+		return c.commitThroughSink()
+	}
 	changed := map[kafka.Partition]stored{}
 	for _, p := range c.owned() {
 		position := p.tracker.Position()
@@ -151,5 +159,5 @@ func (c *consumer) noteCommitted(id kafka.Partition, s stored) {
 
 // isEvicted reports whether a commit failed in a way that no retry by this member can mend.
 func isEvicted(err error) bool {
-	return errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.FencedMemberEpoch) || isFatal(err)
+	return errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.FencedMemberEpoch) || errors.Is(err, ledger.ErrClosed) || isFatal(err)
 }

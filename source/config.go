@@ -39,7 +39,8 @@ type Config struct {
 	// loss. By default Run ends with a [*LostDataError].
 	ContinueAfterLostData bool
 
-	// CommitInterval is the time between commits. The default is 5 s.
+	// CommitInterval is the time between commits. The default is 5 s, or 100 ms with a sink that commits the
+	// positions with its outputs.
 	CommitInterval time.Duration
 	// ManualCommit commits only at [Control.Commit], not even at a revoke or a stop.
 	ManualCommit bool

@@ -99,10 +99,7 @@ func (c *consumer) waitForOthers(ctx context.Context, foreign []kafka.Partition)
 	if (c.ManualCommit || c.host.Atomic) && c.endFlush != nil && time.Since(c.waitingSince) > othersLimit {
 		c.host.Fail(fmt.Errorf("source: another member of group %q keeps %v unfinished; give this run a group of its own", c.Group, foreign[0]))
 	}
-	select {
-	case c.commitNow <- struct{}{}:
-	default:
-	}
+	c.hurry()
 	commits, err := c.fetchCommits(ctx, foreign)
 	if err != nil {
 		return

@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/weir/weir/ack"
 	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/stream"
 )
 
@@ -73,7 +75,9 @@ func (c *consumer) readCommits(resp *kmsg.OffsetFetchResponse) (map[kafka.Partit
 				}
 				position, err := ack.ParsePosition(p.Offset, metadata)
 				if err != nil {
-					c.host.Log.Warn("records above the commit will be delivered again", "topic", id.Topic, "partition", id.Partition, "error", err)
+					if err = c.unreadable(id, err); err != nil {
+						return nil, err
+					}
 				}
 				commits[id] = stored{position, p.LeaderEpoch}
 			}
@@ -231,7 +235,10 @@ func (c *consumer) handOver(ctx context.Context, leaving []*partition) error {
 	if c.ManualCommit || c.host.Atomic && !c.host.Complete() {
 		return nil
 	}
-	return kafka.Persist(ctx, lastCommitLimit, isEvicted, c.commit)
+	if err := kafka.Persist(ctx, lastCommitLimit, isEvicted, c.commit); !errors.Is(err, ledger.ErrClosed) {
+		return err
+	}
+	return nil
 }
 
 func (c *consumer) onLost(_ context.Context, _ *kgo.Client, lost map[string][]int32) {
@@ -274,6 +281,7 @@ func (c *consumer) drop(gone []*partition, cause error) {
 	for _, p := range gone {
 		if p = c.partitions[p.id]; p != nil {
 			p.tracker.End(cause)
+			p.releaseUncommitted()
 			c.pause(p, ^uint8(0), false) // the client's pauses outlive an assignment
 			delete(c.partitions, p.id)
 			delete(c.seeks, p.id)

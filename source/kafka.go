@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/host"
 	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/stream"
 )
 
@@ -50,6 +51,9 @@ type consumer struct {
 	ctx        context.Context // of the background goroutines
 	stop       context.CancelFunc
 	background sync.WaitGroup
+	lastChance context.Context // ends when Close can wait no longer
+	giveUp     context.CancelFunc
+	ledger     *ledger.Ledger
 
 	// owner is held from reading positions until their commit is answered, and while partitions are dropped. Neither
 	// franz-go nor the broker checks that a commit is from the partition's owner.
@@ -60,10 +64,11 @@ type consumer struct {
 	group lock
 	dials dialWatch
 
-	squeezed atomic.Int32 // partitions paused for the budget
-	starved  atomic.Bool  // the poll loop is waiting for budget
-	lost     atomic.Int64 // offsets
-	finished atomic.Bool  // UntilEnd has read all
+	squeezed   atomic.Int32 // partitions paused for the budget
+	starved    atomic.Bool  // the poll loop is waiting for budget
+	committing atomic.Bool  // a sink is at work on a commit
+	lost       atomic.Int64 // offsets
+	finished   atomic.Bool  // UntilEnd has read all
 
 	poller
 
@@ -86,7 +91,6 @@ func (c *consumer) defaults() []kgo.Opt {
 }
 
 func newConsumer(h *host.Host, config Config) (_ *consumer, err error) {
-	config.CommitInterval = cmp.Or(config.CommitInterval, 5*time.Second)
 	c := &consumer{
 		Config: config, host: h, conn: kafka.Conn{Opts: config.Conn, Hooks: config.Hooks},
 		opened: make(chan struct{}), owner: newLock(), group: newLock(), commitNow: make(chan struct{}, 1), gapLimit: maxMetadata,
@@ -105,6 +109,7 @@ func newConsumer(h *host.Host, config Config) (_ *consumer, err error) {
 	c.isolation = kafka.Setting[int8](c.settings, "FetchIsolationLevel")
 	c.sizer = newFetchSizer(max(h.Budget.Bytes/fetchShare, 1), c.settings)
 	host.Shared[kafka.Shared](h).Add(c.conn, c.reads, c.Pattern != "")
+	c.offerLedger()
 	h.OnReport(c.report)
 	h.OnPressure(c.pressure)
 	return c, nil
@@ -131,9 +136,14 @@ func (c *consumer) open(ctx context.Context) (_ stream.Reader[*kgo.Record], err 
 		kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()),
 		kgo.WithHooks(&c.dials),
 	)
-	c.ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	if c.claimed() {
+		c.CommitInterval = cmp.Or(c.CommitInterval, ledger.Interval)
+	}
+	c.CommitInterval = cmp.Or(c.CommitInterval, 5*time.Second)
+	c.lastChance, c.giveUp = context.WithCancel(context.WithoutCancel(ctx))
+	c.ctx, c.stop = context.WithCancel(c.lastChance)
 	if c.client, err = kafka.NewClient(kgo.NewClient, c.conn.Options("source", c.defaults(), opts...)); err != nil {
-		c.stop()
+		c.giveUp()
 		c.Control.detach()
 		return nil, err
 	}
@@ -179,6 +189,8 @@ func (c *consumer) survey(ctx context.Context, client *kgo.Client) error {
 
 // Close commits, and only then leaves the group: once the client is closing, its heartbeats have stopped.
 func (c *consumer) Close(ctx context.Context) error {
+	defer c.giveUp()
+	defer context.AfterFunc(ctx, c.giveUp)()
 	c.stop()
 	c.background.Wait()
 	c.group.lock()

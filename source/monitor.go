@@ -81,11 +81,14 @@ func (d *dialWatch) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net
 	}
 }
 
-func (c *consumer) setCondition(condition health.Condition) {
+// setCondition reports whether the condition is new.
+func (c *consumer) setCondition(condition health.Condition) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	isNew := !has(c.conditions, condition.Name)
 	condition.Starting = condition.Starting || c.conditions[condition.Name].Starting
 	c.conditions[condition.Name] = condition
+	return isNew
 }
 
 func (c *consumer) clearCondition(name string) {

@@ -37,6 +37,8 @@ type partition struct {
 	account account
 
 	committed   ack.Position // Offset is -1 if nothing is stored
+	base        ack.Position // where the epoch began, or what it last committed through a sink
+	uncommitted []*chunk     // of a rolling transaction
 	leaderEpoch int32        // the latest seen, or -1
 	start, end  int64        // of the log, or -1
 	pauses      uint8
@@ -45,11 +47,12 @@ type partition struct {
 // begin starts an epoch of a partition, which inherits from the one that it replaces. The caller holds mu.
 func (c *consumer) begin(id kafka.Partition, from ack.Position) *partition {
 	p := &partition{
-		id: id, from: from, tracker: ack.NewTracker(c.host.Epoch, id.Topic, id.Partition, from),
+		id: id, from: from, base: from, tracker: ack.NewTracker(c.host.Epoch, id.Topic, id.Partition, from),
 		committed: ack.Position{Offset: -1}, leaderEpoch: -1, start: -1, end: -1,
 	}
 	if old := c.partitions[id]; old != nil {
 		old.tracker.End(errMoved)
+		old.releaseUncommitted()
 		c.pause(old, ^byUser, false)
 		p.committed, p.start, p.end, p.pauses = old.committed, old.start, old.end, old.pauses
 		c.seek(p)
@@ -125,6 +128,9 @@ func (c *consumer) track(p *partition, records []*kgo.Record, l *lease, chunks [
 		}
 		if len(kept) > 0 {
 			ch := c.budget.charge(&p.account, l, kept, int64(size))
+			if ch.untilCommit = c.rolling(); ch.untilCommit {
+				p.uncommitted = append(p.uncommitted, ch)
+			}
 			ch.handles, ch.rank = p.tracker.Track(offsets, ch), len(chunks)-first
 			chunks = append(chunks, ch)
 		}

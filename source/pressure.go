@@ -10,15 +10,17 @@ func (c *consumer) awaitBudget(ctx context.Context) int {
 	if !c.hasRoom(false) {
 		c.starved.Store(true)
 		defer c.starved.Store(false)
-		ticker := time.NewTicker(patience)
+		began, ticker := time.Now(), time.NewTicker(patience)
 		defer ticker.Stop()
 		for impatient := false; !c.hasRoom(impatient) && ctx.Err() == nil; {
-			c.host.Nudge()
+			if c.host.Nudge(); c.rolling() && !c.committing.Load() {
+				c.hurry()
+			}
 			select {
 			case <-c.budget.freed:
 				impatient = false
 			case <-ticker.C:
-				impatient = true
+				impatient = !c.committing.Load() || time.Since(began) > 10*patience // a commit is about to make room
 			case <-ctx.Done():
 			}
 		}

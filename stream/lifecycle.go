@@ -36,12 +36,14 @@ func (r *run) execute(ctx context.Context) error {
 		r.work(ctx)
 	}
 	stopped, cutShort := isClosed(r.draining), isClosed(r.aborted)
-	if !stopped && r.err() == nil {
+	r.advance(health.Draining)
+	closing, cancel := r.closingContext(cutShort)
+	defer cancel()
+	if r.finish(closing, !stopped) {
 		r.SetComplete()
 	}
-	r.advance(health.Draining)
 	r.Epoch.End(errOver)
-	r.close(closers)
+	r.close(closing, closers)
 	r.advance(health.Stopped)
 	r.Log.Debug("stopped", "left_in_flight", r.snapshot().InFlight)
 	if err := r.err(); err != nil {
@@ -71,7 +73,7 @@ func (r *run) open(ctx context.Context) (closers []func(context.Context) error) 
 		var closer func(context.Context) error
 		err := protect(func() (err error) { closer, err = p.open(opening); return err })
 		if err != nil && !isClosed(r.draining) {
-			r.note(fmt.Errorf("stream: opening %q: %w", p.stage.name, err))
+			r.note(fmt.Errorf("stream: opening %q: %w", p.name, err))
 		}
 		if err != nil {
 			break
@@ -81,9 +83,18 @@ func (r *run) open(ctx context.Context) (closers []func(context.Context) error) 
 	return closers
 }
 
-func (r *run) close(closers []func(context.Context) error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), closeLimit)
-	defer cancel()
+// closingContext gives the last commit what the drain has left of its time, on top of closeLimit.
+func (r *run) closingContext(cutShort bool) (context.Context, context.CancelFunc) {
+	limit := closeLimit
+	if !cutShort {
+		r.mu.Lock()
+		limit += max(0, r.Drain-time.Since(r.stopBegan))
+		r.mu.Unlock()
+	}
+	return context.WithTimeout(context.WithoutCancel(r.ctx), limit)
+}
+
+func (r *run) close(ctx context.Context, closers []func(context.Context) error) {
 	for _, closer := range slices.Backward(closers) {
 		r.note(protect(func() error { return closer(ctx) }))
 	}

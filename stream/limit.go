@@ -48,7 +48,7 @@ func TakeWhile[T any](s Stream[T], keep func(T) bool, opts ...Option) Stream[T] 
 // cutOff makes an operator that can complete the stream before its input ends.
 func cutOff[T any](s Stream[T], k kind, opts []Option, wire func(*stage, *watch, *outlet[T], func()) func(T, *ack.Handle)) Stream[T] {
 	return fuse(s, k, opts, func(st *stage, in, out *outlet[T]) func(T, *ack.Handle) {
-		out.Finite = true
+		out.Finite, st.run.CutOff = true, st.name
 		in.end = sync.OnceFunc(in.end)
 		return wire(st, in.watch, out, func() {
 			st.haltWithUpstream()

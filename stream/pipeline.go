@@ -55,6 +55,7 @@ func (p *Pipeline) Run(ctx context.Context) error {
 	r := newRun(ctx, p.opts)
 	r.traits = p.build(r)
 	r.buildPolicies(r.traits)
+	r.buildScopes()
 	p.latest.Store(r)
 	return r.execute(ctx)
 }

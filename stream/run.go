@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/host"
@@ -32,22 +33,24 @@ type run struct {
 	policies    []policyLane
 	onAbort     []func()
 	onExit      []func()
-	volatile    bool // some source cannot deliver its values again
+	volatile    bool       // some source cannot deliver its values again
+	postponed   *postponed // nil unless a scope has the last word
 	intake      gate
 	dog         watchdog
 
 	draining, aborted chan struct{}
 
-	mu    sync.Mutex
-	phase health.Phase
-	errs  []error
+	mu        sync.Mutex
+	phase     health.Phase
+	errs      []error
+	stopBegan time.Time
 }
 
 // A part is a source or a sink with something to open. Parts open last to first, so that a sink has fenced its
 // predecessor before a source loads its position, and close first to last.
 type part struct {
-	stage *stage
-	open  func(context.Context) (close func(context.Context) error, err error)
+	name string
+	open func(context.Context) (close func(context.Context) error, err error)
 }
 
 func newRun(ctx context.Context, opts []Option) *run {
@@ -64,6 +67,7 @@ func newRun(ctx context.Context, opts []Option) *run {
 	}
 	r.ctx = r.Epoch.Context()
 	r.Log, r.Fail = r.defaults.log.With("pipeline", r.defaults.name), r.fail
+	r.Failed = func() bool { return r.err() != nil }
 	r.Drain, r.MaxAge, r.Budget = r.defaults.drain, r.defaults.maxAge, r.defaults.budget
 	return r
 }
@@ -119,7 +123,9 @@ func (r *run) advance(phase health.Phase) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if slices.Index(order, phase) > slices.Index(order, r.phase) {
-		r.phase = phase
+		if r.phase = phase; phase == health.Draining {
+			r.stopBegan = time.Now()
+		}
 	}
 }
 

@@ -80,13 +80,14 @@ func from[T any](spec SourceSpec[T], droppable bool) Stream[T] {
 		f := flow{run: r, Traits: spec.Traits, droppable: droppable}
 		s := newStage(f, kind{name: cmp.Or(spec.Name, "source"), pure: true, missing: spec.Open == nil && spec.Prepare == nil}, nil)
 		s.haltsOnDrain, r.volatile = true, r.volatile || !droppable
+		r.Sources++
 		out := &outlet[T]{flow: f.after(s), watch: r.newWatch()}
 		open := spec.Open
 		if spec.Prepare != nil {
 			s.check(func() (err error) { open, err = spec.Prepare(r.ctx); return err })
 		}
 		var reader Reader[T]
-		r.parts = append(r.parts, part{s, func(ctx context.Context) (_ func(context.Context) error, err error) {
+		r.parts = append(r.parts, part{s.name, func(ctx context.Context) (_ func(context.Context) error, err error) {
 			reader, err = open(ctx)
 			return func(ctx context.Context) error { return reader.Close(ctx) }, err
 		}})
@@ -97,6 +98,9 @@ func from[T any](spec SourceSpec[T], droppable bool) Stream[T] {
 
 func read[T any](s *stage, reader Reader[T], out *outlet[T]) {
 	defer out.watch.leave()
+	if s.run.postponed != nil {
+		postponeAcks(out)
+	}
 	s.reading.Store(true)
 	e := &Emitter[T]{out: out, stage: s}
 	e.wait = e.waitOutOutage

@@ -45,6 +45,9 @@ func newStage(in flow, k kind, opts []Option) *stage {
 	s.name, s.pure = r.uniqueName(k.name), k.pure
 	if k.sink {
 		opts = append(slices.Clip(r.sinkOptions), opts...)
+		if !r.inPolicy {
+			r.Sinks = append(r.Sinks, k.name)
+		}
 	}
 	for _, opt := range opts {
 		if opt.apply == nil || opt.reach == onlyPipeline {

@@ -25,10 +25,19 @@ type Host struct {
 	Epoch *ack.Epoch
 	// Fail stops the run with an error.
 	Fail func(error)
+	// Failed reports whether the run has met an error.
+	Failed func() bool
 	// Atomic is true if the whole stream is one unit of work. Sources then store no progress unless it is Complete.
 	Atomic bool
 	// Stateful names a stage with in-memory state, if there is one.
 	Stateful string
+	// CutOff names a stage that can complete the stream before its sources have, if there is one.
+	CutOff string
+	// Sources counts the sources, and Sinks names the sinks that are not failure policies.
+	Sources int
+	Sinks   []string
+	// Scopes are opened before everything else, and closed after.
+	Scopes []Scope
 
 	complete atomic.Bool
 	flushes  atomic.Int32
@@ -38,6 +47,16 @@ type Host struct {
 	reporters []func(*health.Snapshot)
 	gauges    []func() int
 	holders   []func()
+}
+
+// A Scope is something that encloses a run, such as a transaction.
+type Scope struct {
+	Name string
+	// Check is called once the whole pipeline is built.
+	Check       func() error
+	Open, Close func(context.Context) error
+	// Finish, if set, is called when the stream has completed. Until it has succeeded no source hears of an ack.
+	Finish func(context.Context) error
 }
 
 // A Load is an amount of records in flight.
@@ -65,6 +84,12 @@ func Shared[T any](h *Host) *T {
 		h.shared[t] = new(T)
 	}
 	return h.shared[t].(*T)
+}
+
+// Find is like Shared, but returns nil if nobody has asked for the value. It is safe once the run has begun.
+func Find[T any](h *Host) *T {
+	v, _ := h.shared[reflect.TypeFor[T]()].(*T)
+	return v
 }
 
 // SetComplete records that the stream has run to its end without an error.

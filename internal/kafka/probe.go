@@ -62,6 +62,20 @@ func (c Conn) Probe(ctx context.Context, fn func(*kgo.Client) error) error {
 	return fn(client.Client)
 }
 
+// ClusterID returns the id of the cluster that the Conn reaches.
+func (c Conn) ClusterID(ctx context.Context) (id string, err error) {
+	err = c.Probe(ctx, func(client *kgo.Client) error {
+		req := kmsg.NewPtrMetadataRequest()
+		req.Topics = []kmsg.MetadataRequestTopic{}
+		resp, err := req.RequestWith(ctx, client)
+		if err == nil && resp.ClusterID != nil {
+			id = *resp.ClusterID
+		}
+		return err
+	})
+	return id, err
+}
+
 // A Partition names one partition of a topic.
 type Partition struct {
 	Topic     string

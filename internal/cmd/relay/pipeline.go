@@ -56,10 +56,14 @@ func (f *flags) source() stream.Stream[*kgo.Record] {
 }
 
 func (f *flags) sink() stream.Sink[*kgo.Record] {
-	if f.to == "" {
-		return stream.Discard[*kgo.Record]()
+	to := stream.Discard[*kgo.Record]()
+	if f.to != "" {
+		to = sink.Records(f.to)
 	}
-	return sink.Records(f.to)
+	if f.mode == "exactly-once" {
+		return sink.ExactlyOnce(f.id, to)
+	}
+	return to
 }
 
 func hasKey(r *kgo.Record, key string) bool { return key != "" && string(r.Key) == key }

@@ -1,0 +1,161 @@
+package ledger
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/weir/weir/ack"
+	"github.com/weir/weir/internal/host"
+)
+
+// Pending holds a sink's outputs until a commit can take them.
+//
+// A commit must hold the outputs of exactly the inputs that it marks consumed. Inputs that share an output, as through
+// a batch, are therefore committed together or not at all, and so is each input with all of its outputs. An output
+// also waits for any earlier one of the same key, so that commits keep each key's order.
+type Pending[T any] struct {
+	host   *host.Host
+	ledger *Ledger
+	key    func(T) (key uint64, ordered bool)
+
+	mu       sync.Mutex
+	outputs  []output[T]
+	load     host.Load
+	floor    host.Load     // what the last commit had to leave
+	round    chan struct{} // closed when a commit has taken what it could
+	lastJoin *ack.Handle
+	lastUnit *unit
+
+	// The committer's own.
+	spare    []output[T]
+	endFlush func()
+}
+
+type output[T any] struct {
+	value T
+	input input
+	unit  *unit // in place of input, if there are several
+	size  int32
+	state state
+	old   bool // an earlier commit left it
+}
+
+type input struct {
+	epoch  *ack.Epoch
+	offset int64
+}
+
+// A unit is the inputs behind a join.
+type unit struct{ inputs []input }
+
+// NewPending returns an empty Pending. key tells which outputs must keep their order.
+func NewPending[T any](h *host.Host, key func(T) (key uint64, ordered bool)) *Pending[T] {
+	return &Pending[T]{host: h, ledger: Of(h), key: key, round: make(chan struct{})}
+}
+
+// Add takes an output of the given size. Ack its handle afterwards: to a claimed ledger, an ack means that a record's
+// outputs are all here. Add blocks, until a commit or the end of ctx, if outputs alone have filled the budget.
+func (p *Pending[T]) Add(ctx context.Context, v T, size int, h *ack.Handle) {
+	o, whole := output[T]{value: v, size: int32(size)}, h.Whole()
+	p.mu.Lock()
+	if payload, _ := whole.Payload(); payload != nil {
+		o.input = inputOf(whole)
+	} else {
+		o.unit = p.unitOf(whole)
+	}
+	p.outputs = append(p.outputs, o)
+	p.load.Records++
+	p.load.Bytes += int64(size)
+	full := p.load.Records-p.floor.Records > p.host.Budget.Records || p.load.Bytes-p.floor.Bytes > p.host.Budget.Bytes
+	round := p.round
+	p.mu.Unlock()
+	if full {
+		defer p.host.Wait()()
+		p.ledger.Hurry()
+		select {
+		case <-round:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func inputOf(source *ack.Handle) input { return input{source.Epoch(), source.Origin().Offset} }
+
+// unitOf lists a join's inputs once for all the parts that it was flattened into.
+func (p *Pending[T]) unitOf(join *ack.Handle) *unit {
+	if join != p.lastJoin {
+		p.lastJoin, p.lastUnit = join, new(unit)
+		for source := range join.Sources() {
+			p.lastUnit.inputs = append(p.lastUnit.inputs, inputOf(source))
+		}
+	}
+	return p.lastUnit
+}
+
+// Commit lowers the books to the inputs whose outputs can all be written, and calls write with those outputs, in the
+// order in which they were added. If write fails they stay pending. Calls must come one at a time.
+//
+// The books must have been read before the call: every input that they count as done then has its outputs here.
+func (p *Pending[T]) Commit(books *Books, write func([]T) error) error {
+	p.mu.Lock()
+	outputs := p.outputs
+	p.outputs, p.lastJoin, p.lastUnit = p.spare, nil, nil
+	p.mu.Unlock()
+
+	choose(books, outputs, p.key)
+	values := make([]T, 0, len(outputs))
+	for i := range outputs {
+		if outputs[i].state == ready {
+			values = append(values, outputs[i].value)
+		}
+	}
+	var err error
+	if len(values) > 0 || len(books.Changed()) > 0 {
+		err = write(values)
+	}
+	p.keep(outputs, err == nil)
+	return err
+}
+
+// keep puts back the outputs that have not been written.
+func (p *Pending[T]) keep(outputs []output[T], written bool) {
+	var gone, left host.Load
+	var kept []output[T]
+	overdue := false
+	for i := range outputs {
+		o := &outputs[i]
+		if o.state == stale || o.state == ready && written {
+			gone.Records, gone.Bytes = gone.Records+1, gone.Bytes+int64(o.size)
+			continue
+		}
+		left.Records, left.Bytes = left.Records+1, left.Bytes+int64(o.size)
+		overdue = overdue || o.old && o.state == blocked
+		o.old = true
+		kept = append(kept, *o)
+	}
+	clear(outputs)
+	p.spare = outputs[:0]
+	p.flushWhile(overdue)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.outputs = slices.Insert(p.outputs, 0, kept...)
+	p.load.Records, p.load.Bytes = p.load.Records-gone.Records, p.load.Bytes-gone.Bytes
+	if written {
+		p.floor = left // it may be waiting for outputs that are still to be added
+		close(p.round)
+		p.round = make(chan struct{})
+	}
+}
+
+// flushWhile flushes the pipeline while outputs wait from one commit to the next: the rest of their unit may be in a
+// batch, and batches that each split a fan-out would otherwise chain without end.
+func (p *Pending[T]) flushWhile(overdue bool) {
+	if overdue && p.endFlush == nil {
+		p.endFlush = p.host.Flush()
+	} else if !overdue && p.endFlush != nil {
+		p.endFlush()
+		p.endFlush = nil
+	}
+}

@@ -1,0 +1,147 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/internal/ledger"
+)
+
+var (
+	// errAborted marks a transaction that is known not to have committed, and whose producer can go on.
+	errAborted = errors.New("sink: the transaction was aborted")
+	// errRefused stands for the reasons that franz-go does not pass on.
+	errRefused = errors.New("the group's coordinator did not take its offsets, as during a rebalance")
+	errNoGroup = errors.New("the source is not a member of its group at present")
+)
+
+// A session begins and ends transactions, one at a time, and tells their three outcomes apart.
+type session struct {
+	id       string
+	endLimit time.Duration // the client would otherwise send a transaction's end for ever
+	group    *kgo.GroupTransactSession
+	active   bool
+	// unanswered is set when a request to end a transaction may have reached the broker with no answer.
+	unanswered atomic.Bool
+}
+
+func (s *session) construct(opts ...kgo.Opt) (_ *kgo.Client, err error) {
+	if s.group, err = kgo.NewGroupTransactSession(opts...); err != nil {
+		return nil, err
+	}
+	return s.group.Client(), nil
+}
+
+// OnBrokerE2E implements kgo.HookBrokerE2E.
+func (s *session) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
+	if key == kmsg.EndTxn.Int16() && e2e.Err() != nil {
+		s.unanswered.Store(true)
+	}
+}
+
+func (s *session) start() error {
+	if err := s.group.Begin(); err != nil {
+		return fmt.Errorf("sink: beginning a transaction of %q: %w", s.id, err)
+	}
+	s.active = true
+	return nil
+}
+
+// commit ends the transaction, whose records must all have been confirmed, with the books' offsets if there are books.
+// Its error wraps errAborted, or is an *UnknownOutcomeError, or is fatal to the producer.
+func (s *session) commit(ctx context.Context, books *ledger.Books) error {
+	ctx, cancel := context.WithTimeout(ctx, s.endLimit)
+	defer cancel()
+	if books != nil {
+		// With no identity the broker would skip its fencing.
+		if books.MemberID == "" || books.Generation < 1 {
+			return s.abortFor(ctx, errNoGroup)
+		}
+		ctx = kgo.PreTxnCommitFnContext(ctx, func(req *kmsg.TxnOffsetCommitRequest) error { addOffsets(req, books); return nil })
+	}
+	s.unanswered.Store(false)
+	committed, err := s.group.End(ctx, kgo.TryCommit)
+	if committed {
+		s.active = false
+		return nil
+	}
+	unanswered := s.unanswered.Load()
+	// Ending again tells whether the session has aborted, or has lost track.
+	abortErr := s.abort(ctx)
+	switch {
+	case err == nil && abortErr == nil:
+		return fmt.Errorf("%w: %w", errAborted, errRefused)
+	case err == nil:
+		return abortErr
+	case abortErr == nil && !unanswered:
+		return fmt.Errorf("%w: %w", errAborted, err)
+	case unanswered || !kafka.Refused(err):
+		return &UnknownOutcomeError{ID: s.id, Err: errors.Join(err, abortErr)}
+	default:
+		return fmt.Errorf("sink: committing a transaction of %q: %w", s.id, err)
+	}
+}
+
+func addOffsets(req *kmsg.TxnOffsetCommitRequest, books *ledger.Books) {
+	req.MemberID, req.Generation, req.InstanceID = books.MemberID, books.Generation, books.InstanceID
+	for _, a := range books.Changed() { // they come by topic
+		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != a.ID.Topic {
+			req.Topics = append(req.Topics, kmsg.TxnOffsetCommitRequestTopic{Topic: a.ID.Topic})
+		}
+		gaps, _ := a.Done.GapMap(math.MaxInt32) // never cut: if the broker refuses it, the transaction aborts
+		t := &req.Topics[len(req.Topics)-1]
+		t.Partitions = append(t.Partitions, kmsg.TxnOffsetCommitRequestTopicPartition{
+			Partition: a.ID.Partition, Offset: a.Done.Offset, LeaderEpoch: a.LeaderEpoch, Metadata: &gaps,
+		})
+	}
+}
+
+// abort ends the transaction, if one is open.
+func (s *session) abort(ctx context.Context) error {
+	if !s.active {
+		return nil
+	}
+	s.active = false
+	ctx, cancel := context.WithTimeout(ctx, s.endLimit)
+	defer cancel()
+	if _, err := s.group.End(ctx, kgo.TryAbort); err != nil {
+		return fmt.Errorf("sink: aborting a transaction of %q: %w", s.id, err)
+	}
+	return nil
+}
+
+// abortFor aborts, and returns the cause wrapped in errAborted or joined with the abort's own error.
+func (s *session) abortFor(ctx context.Context, cause error) error {
+	if err := s.abort(ctx); err != nil {
+		return errors.Join(cause, err)
+	}
+	return fmt.Errorf("%w: %w", errAborted, cause)
+}
+
+// passing reports whether the cause of an abort may be gone at the next attempt. If the producer has been fenced, the
+// abort has failed too.
+func passing(err error) bool {
+	answer, answered := errors.AsType[*kerr.Error](err)
+	if !answered {
+		return true
+	}
+	if answer == kerr.UnknownTopicOrPartition || answer == kerr.UnknownTopicID || answer == kerr.CorruptMessage {
+		return false
+	}
+	return answer.Retriable || slices.Contains([]*kerr.Error{
+		kerr.InvalidProducerEpoch, // the broker's answer after the timeout
+		kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.ConcurrentTransactions, kerr.OperationNotAttempted,
+		kerr.UnknownProducerID, kerr.OutOfOrderSequenceNumber, kerr.UnknownServerError,
+		kerr.FencedMemberEpoch, kerr.OffsetMetadataTooLarge,
+	}, answer)
+}

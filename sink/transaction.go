@@ -1,0 +1,136 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/internal/host"
+	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/internal/ledger"
+)
+
+// fenceLimit is how long the coordinator gets, at start, to end what a predecessor left open.
+const fenceLimit = 15 * time.Second
+
+// A transaction is the transactional producer of one run, which all its Kafka sinks share.
+type transaction struct {
+	producer
+	session
+	id      string
+	whole   bool
+	timeout time.Duration
+	ownConn bool
+	members []string
+	ledger  *ledger.Ledger
+
+	// Of rolling transactions.
+	pending       *ledger.Pending[*kgo.Record]
+	abortingSince time.Time
+	dead          bool // it has failed for good
+
+	// Of a whole-stream transaction.
+	rollbackOnly atomic.Bool
+	begin        sync.Once
+	began        atomic.Pointer[time.Time]
+	expiry       *time.Timer
+}
+
+// join makes a sink write through the transaction.
+func (t *transaction) join(name string, to *target, config config) error {
+	if config.conn != nil {
+		return errors.New("it has sink.Conn, but writes through a transaction's producer; give the option to the transaction")
+	}
+	t.members, t.targets = append(t.members, name), append(t.targets, to)
+	return nil
+}
+
+// check refuses a pipeline that could not keep the transaction's promise, and claims the source's ledger.
+func (t *transaction) check() error {
+	h := t.host
+	outsiders := slices.Clone(h.Sinks)
+	for _, name := range t.members {
+		if i := slices.Index(outsiders, name); i >= 0 {
+			outsiders = slices.Delete(outsiders, i, i+1)
+		}
+	}
+	if len(outsiders) > 0 {
+		return fmt.Errorf("sink %q does not write through it; wrap all sinks, and have none but Kafka's", outsiders[0])
+	}
+	t.ledger = ledger.Of(h)
+	switch {
+	case t.whole && !t.ledger.Offered():
+		return nil
+	case t.whole:
+		return t.ledger.Claim(h, t.commitWhole)
+	case h.Atomic:
+		return errors.New("the pipeline has a Reduce, whose inputs can only be committed at the end; use AllOrNothing")
+	}
+	t.pending = ledger.NewPending(h, orderOf)
+	return t.ledger.Claim(h, t.commitRolling)
+}
+
+// open fences the predecessor with the same id, before the source reads positions that it could still change.
+func (t *transaction) open(ctx context.Context) error {
+	if err := t.checkCluster(ctx); err != nil {
+		return err
+	}
+	// The session never joins its group: it has no topics. It is used because it can add offsets to a transaction.
+	err := t.producer.open(ctx, t.session.construct, kgo.ConsumerGroup(cmp.Or(t.ledger.Group, t.id)),
+		kgo.TransactionalID(t.id), kgo.TransactionTimeout(t.timeout), kgo.WithHooks(&t.session))
+	if err != nil {
+		return err
+	}
+	t.session.id, t.session.endLimit = t.id, min(max(3*t.timeout, 3*time.Second), time.Minute)
+	client := t.client.Load()
+	err = kafka.Persist(ctx, fenceLimit, func(err error) bool { return kafka.Refused(err) && !passing(err) }, func(ctx context.Context) error {
+		_, _, err := client.ProducerID(ctx)
+		return err
+	})
+	if err == nil && t.whole {
+		err = t.session.start()
+	}
+	if errors.Is(err, kerr.InvalidTransactionTimeout) {
+		err = fmt.Errorf("the Timeout is %v; lower it, or raise the broker's transaction.max.timeout.ms: %w", t.timeout, err)
+	}
+	if err != nil {
+		client.Shut(ctx)
+		return fmt.Errorf("transactional id %q: %w", t.id, err)
+	}
+	return nil
+}
+
+func (t *transaction) checkCluster(ctx context.Context) error {
+	if !t.ownConn || !t.ledger.Offered() {
+		return nil
+	}
+	ours, err := t.conn.ClusterID(ctx)
+	if err != nil {
+		return err
+	}
+	sources, err := host.Find[kafka.Shared](t.host).Conn.ClusterID(ctx)
+	if err == nil && ours != sources {
+		err = fmt.Errorf("it writes to cluster %q and the source reads %q; offsets and outputs can share a transaction only in one", ours, sources)
+	}
+	return err
+}
+
+// close aborts a transaction that is still open: closing the client would leave it to block readers until its timeout.
+func (t *transaction) close(ctx context.Context) error {
+	defer t.client.Load().Shut(ctx)
+	if t.begin.Do(func() {}); t.expiry != nil {
+		t.expiry.Stop()
+	}
+	if err := t.session.abort(ctx); err != nil && !t.expired() {
+		return err
+	}
+	return nil
+}

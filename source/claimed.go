@@ -1,0 +1,117 @@
+package source
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weir/weir/ack"
+	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/internal/ledger"
+)
+
+// offerLedger lets a sink take over the storing of positions.
+func (c *consumer) offerLedger() {
+	var unfit error
+	if c.ManualCommit {
+		unfit = errors.New("the source has ManualCommit, and a transaction commits by itself; leave it out")
+	} else if c.isolation == 0 {
+		unfit = errors.New("the source reads uncommitted records, which may be aborted later; leave kgo.FetchIsolationLevel out")
+	}
+	c.ledger = ledger.Of(c.host)
+	c.ledger.Offer(c.Group, c.commit, c.hurry, unfit)
+}
+
+// claimed reports whether a sink stores the positions. Replaying a record is then to double its outputs.
+func (c *consumer) claimed() bool { return c.ledger.Committer != nil }
+
+// rolling reports whether the sink keeps outputs in memory until each commit, so that records stay in flight till then.
+func (c *consumer) rolling() bool { return c.claimed() && !c.host.Atomic }
+
+func (c *consumer) hurry() {
+	select {
+	case c.commitNow <- struct{}{}:
+	default:
+	}
+}
+
+// commitThroughSink has the sink commit what is done. The caller holds owner.
+func (c *consumer) commitThroughSink() error {
+	c.committing.Store(true)
+	defer c.committing.Store(false)
+	all, books := c.owned(), &ledger.Books{GapLimit: c.gapLimit}
+	books.MemberID, books.Generation = c.client.GroupMetadata()
+	if id := kafka.Setting[string](c.settings, "InstanceID"); id != "" {
+		books.InstanceID = &id
+	}
+	for _, p := range all {
+		a := &ledger.Account{ID: p.id, Epoch: p.tracker.Epoch(), Done: p.tracker.Position()}
+		c.mu.Lock()
+		a.Base, a.Stored, a.LeaderEpoch = p.base, p.committed, p.leaderEpoch
+		c.mu.Unlock()
+		books.Accounts = append(books.Accounts, a)
+	}
+	// Not the caller's context: to cancel a transaction's end is to lose its outcome.
+	if err := c.ledger.Committer(c.lastChance, books); err != nil {
+		if errors.Is(err, kerr.OffsetMetadataTooLarge) {
+			c.gapLimit /= 2
+		}
+		return err
+	}
+	for i, a := range books.Accounts {
+		c.noteCommitted(a.ID, stored{Position: a.Done})
+		c.afterCommit(all[i], a)
+	}
+	return nil
+}
+
+func (c *consumer) afterCommit(p *partition, a *ledger.Account) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p.base = a.Done
+	p.uncommitted = slices.DeleteFunc(p.uncommitted, func(ch *chunk) bool { return ch.releaseCovered(a.Done) })
+	if !a.Spoiled || c.partitions[p.id] != p || p.tracker.Epoch().Ended() {
+		return
+	}
+	if c.finished.Load() {
+		c.host.Fail(fmt.Errorf("source: the last records of %v share outputs with a partition that has gone, and cannot be committed", p.id))
+		return
+	}
+	c.host.Log.Warn("reading again from the commit: outputs held records of a partition that has gone", "topic", p.id.Topic, "partition", p.id.Partition)
+	c.begin(p.id, a.Done).leaderEpoch = p.leaderEpoch
+}
+
+// releaseCovered frees the budget of the chunk's records that are committed, and reports whether that is all.
+func (c *chunk) releaseCovered(committed ack.Position) bool {
+	open := 0
+	if c.handles.At(len(c.records)-1).Origin().Offset >= committed.Offset {
+		for i := range c.records {
+			if !committed.Covers(c.handles.At(i).Origin().Offset) {
+				open++
+			}
+		}
+	}
+	c.free(int(c.left) - open)
+	return open == 0
+}
+
+// releaseUncommitted frees the budget of an epoch that is over. The caller holds mu.
+func (p *partition) releaseUncommitted() {
+	for _, ch := range p.uncommitted {
+		ch.free(int(ch.left))
+	}
+	p.uncommitted = nil
+}
+
+// unreadable deals with a gap map of ours that cannot be read, and returns an error if the partition must not be read.
+func (c *consumer) unreadable(id kafka.Partition, err error) error {
+	if !c.claimed() {
+		c.host.Log.Warn("records above the commit will be delivered again", "topic", id.Topic, "partition", id.Partition, "error", err)
+		return nil
+	}
+	err = fmt.Errorf("source: %v: %w, so outputs could be doubled; run the release that wrote it, or reset the group's offset", id, err)
+	c.host.Fail(err)
+	return err
+}
