@@ -74,6 +74,21 @@ func (b *Block) At(i int) *Handle {
 	return &b.handles[i]
 }
 
+// Outcome reports whether all the handles have settled and, if so, how: nil if all were acked, else a nack's reason,
+// else [ErrReleased]. A nil Block never settles.
+func (b *Block) Outcome() (settled bool, err error) {
+	if b == nil || b.open.Load() > 0 {
+		return false, nil
+	}
+	if worst := b.outcome.Load(); worst != nil {
+		return true, *worst
+	}
+	if b.handles[0].state.Load() != acked { // tracked too late to start
+		return true, ErrReleased
+	}
+	return true, nil
+}
+
 // An Origin says where a source record came from.
 type Origin struct {
 	Topic     string `json:"topic"`
