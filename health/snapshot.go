@@ -87,7 +87,7 @@ func (c Condition) Error() string { return "health: " + c.Name + ": " + c.Detail
 
 // A Fault is the error that stopped a pipeline.
 type Fault struct {
-	// Err is the error, whole. It is not shown by probes if a stage failed.
+	// Err is the error, whole. Probes never show it: any source, sink or callback may be user code.
 	Err error
 	// Stage and Origin name the stage and the record that failed, if any.
 	Stage  string
@@ -96,7 +96,7 @@ type Fault struct {
 
 func (f *Fault) Error() string {
 	if f.Stage == "" {
-		return "health: the pipeline has stopped: " + f.Err.Error()
+		return "health: the pipeline has stopped on an error, which Run returns"
 	}
 	return fmt.Sprintf("health: the pipeline has stopped: stage %q failed on %s", f.Stage, record(f.Origin))
 }
