@@ -1,18 +1,8 @@
-// Package codec turns the bytes of a record's key or value into Go values, and back.
-//
-// In Kafka a nil value is a tombstone, which is not the same as an empty one. [Bytes] keeps both as they are. Other
-// codecs refuse a tombstone with [ErrTombstone] rather than invent a zero value; wrap them in [Nullable] to get a nil
-// pointer for it.
 package codec
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"unicode/utf8"
 
 	"github.com/weir/weir/stream"
 )
@@ -71,29 +61,6 @@ func String() Codec[string] {
 		func(s string) ([]byte, error) { return []byte(s), nil })
 }
 
-// JSON uses encoding/json, but never changes data in silence: a number that is decoded into an interface stays exact,
-// as a json.Number, and text that is not UTF-8 is refused.
-func JSON[T any]() Codec[T] {
-	return New(decodeJSON[T], func(v T) ([]byte, error) { return json.Marshal(v) })
-}
-
-func decodeJSON[T any](data []byte) (v T, err error) {
-	if !utf8.Valid(data) {
-		return v, errors.New("codec: the value is not UTF-8, as JSON must be")
-	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	switch err = decoder.Decode(&v); {
-	case errors.Is(err, io.EOF):
-		return v, errors.New("codec: the value is empty, which is not JSON")
-	case err != nil:
-		return v, fmt.Errorf("codec: decoding JSON: %w", err)
-	case len(bytes.Trim(data[decoder.InputOffset():], " \t\r\n")) > 0:
-		return v, fmt.Errorf("codec: more follows the JSON value, from byte %d", decoder.InputOffset())
-	}
-	return v, nil
-}
-
 // Nullable makes a nil pointer stand for a tombstone, both ways.
 func Nullable[T any](c Codec[T]) Codec[*T] { return nullable[T]{c} }
 
@@ -104,7 +71,10 @@ func (c nullable[T]) Decode(ctx context.Context, data []byte) (*T, error) {
 		return nil, nil
 	}
 	v, err := c.inner.Decode(ctx, data)
-	return &v, err
+	if err != nil {
+		return nil, err
+	}
+	return &v, nil
 }
 
 func (c nullable[T]) Encode(ctx context.Context, v *T) ([]byte, error) {
