@@ -99,15 +99,20 @@ func fill(b *testing.B, c *kafkatest.Cluster, s shape) input {
 		for i := range s.headers {
 			r.Headers = append(r.Headers, kgo.RecordHeader{Key: "header", Value: text[i : i+16]})
 		}
-		client.Produce(context.Background(), r, func(_ *kgo.Record, err error) {
-			if err != nil {
-				failed.Add(1)
-			}
-		})
+		client.Produce(context.Background(), r, counting(&failed))
 	}
 	require.NoError(b, client.Flush(context.Background()))
 	require.Zero(b, failed.Load())
 	return in
+}
+
+// counting returns a promise that counts failures.
+func counting(failed *atomic.Int64) func(*kgo.Record, error) {
+	return func(_ *kgo.Record, err error) {
+		if err != nil {
+			failed.Add(1)
+		}
+	}
 }
 
 // seeds are all that any contender is told of the broker.

@@ -84,11 +84,7 @@ func BenchmarkConsume(b *testing.B) {
 func (in input) relayBare() contender {
 	return in.writing("franz-go", func(m *meter, group, to string) {
 		var failed atomic.Int64
-		confirm := func(_ *kgo.Record, err error) {
-			if err != nil {
-				failed.Add(1)
-			}
-		}
+		confirm := counting(&failed)
 		in.bare(m, group, func(client *kgo.Client, r *kgo.Record) {
 			client.Produce(context.Background(), &kgo.Record{Topic: to, Key: r.Key, Value: r.Value, Headers: r.Headers}, confirm)
 		})

@@ -21,7 +21,7 @@ func newSink[T any](role string, config config, encode encoder[T]) stream.Sink[T
 	return stream.NewSink(stream.SinkSpec[T]{
 		Name: name, Retries: true,
 		Prepare: func(ctx context.Context, _ stream.Traits) (func(context.Context) (stream.Writer[T], error), error) {
-			w := &writer[T]{host: host.From(ctx), encode: encode, target: target{topic: config.topic}}
+			w := &writer[T]{host: host.From(ctx), encode: encode, confirm: confirm[T], target: target{topic: config.topic}}
 			return w.open, w.prepare(name, role, config)
 		},
 	})
@@ -35,6 +35,7 @@ type writer[T any] struct {
 	producer *producer
 	txn      *transaction // nil outside one
 	spare    []output[T]
+	confirm func(*kgo.Record, error) // made once: naming a generic function allocates
 }
 
 // An output is a record on its way to the broker. It is also that record's context, which is how the promise finds the
@@ -96,7 +97,7 @@ func (w *writer[T]) Write(ctx context.Context, m stream.Message[T]) error {
 	}
 	// Not the record's context: cancelling that would fail the other records of its batch too.
 	o.Context, o.message, o.txn, o.record.Context = w.host.Epoch.Context(), m, w.txn, o
-	w.producer.client.Load().Produce(o.Context, &o.record, confirm[T])
+	w.producer.client.Load().Produce(o.Context, &o.record, w.confirm)
 	return nil
 }
 
