@@ -89,6 +89,9 @@ func (s *stage) giveUp(w *watch, h *ack.Handle, err error, attempts int) {
 		s.stop(h, f)
 		return
 	}
+	if s.run.Requeue != nil && s.run.Requeue(h, IsPermanent(err)) {
+		return
+	}
 	s.logRecord("a record failed and goes to the failure policy", h, attempts)
 	s.failures.push(w, f, h)
 }
@@ -132,6 +135,9 @@ func (r *run) failureQueue(s *stage) *queue[*Failure] {
 
 // buildPolicies adds the policies' sinks to a run whose other stages are built.
 func (r *run) buildPolicies(traits Traits) {
+	if r.Requeue != nil && r.defaults.policy == nil {
+		r.refuse("a share group archives a record that keeps stopping its pipeline; give To an OnFailure policy: sink.DeadLetter, Ignore or your own")
+	}
 	r.inPolicy, r.defaults.policy, r.sinkOptions = true, nil, nil
 	for _, lane := range r.policies {
 		lane.policy.attach(lane.queue.outlet(flow{run: r, Traits: traits}))

@@ -36,6 +36,10 @@ type Host struct {
 	// Sources counts the sources, and Sinks names the sinks that are not failure policies.
 	Sources int
 	Sinks   []string
+	// Requeue is set by a source that is a queue. It is offered each value that a stage has given up on, before the
+	// failure policy is, and reports whether it has taken the handle over. It must not block. Such a source cannot
+	// leave a record for later by stopping, so every stage then needs a policy.
+	Requeue func(h *ack.Handle, permanent bool) (taken bool)
 	// Scopes are opened before everything else, and closed after.
 	Scopes []Scope
 
