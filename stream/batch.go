@@ -10,22 +10,24 @@ import (
 )
 
 // Batch groups values, in order, into slices of up to size. A batch is emitted when it is full, when its first value
-// has waited maxWait, and early on a stop, on a revoke or rather than exhaust the budget. It is never empty, and is
-// yours to keep. Its outcome is that of each member: a batch that fails downstream fails all of them.
+// has waited maxWait, on completion, and early rather than exhaust the budget. A stop or a revoke emits it too, less
+// the members that it drops as not started. It is never empty, and is yours to keep. Its outcome is that of each member:
+// a batch that fails downstream fails all of them. Batch itself cannot fail.
 func Batch[T any](s Stream[T], size int, maxWait time.Duration, opts ...Option) Stream[[]T] {
-	return batches(s, kind{name: "batch", pure: true}, batching[T, struct{}]{limit: size, maxWait: maxWait}, opts)
+	return batches(s, kind{name: "batch", pure: true, noCall: true}, batching[T, struct{}]{limit: size, maxWait: maxWait}, opts)
 }
 
-// BatchByKey is like [Batch] with a batch for each key. Order holds within a key. key must have no effects.
+// BatchByKey is like [Batch] with a batch for each key. Order holds within a key. key must have no effects; it
+// cannot fail but by a panic.
 func BatchByKey[T any, K comparable](s Stream[T], size int, maxWait time.Duration, key func(T) K, opts ...Option) Stream[[]T] {
-	k := kind{name: "batch-by-key", pure: true, missing: key == nil}
+	k := kind{name: "batch-by-key", pure: true, noCall: true, missing: key == nil}
 	return batches(s, k, batching[T, K]{limit: size, maxWait: maxWait, key: key}, opts)
 }
 
 // BatchByBytes is like [Batch], but the sizes of a batch's values add up to at most maxBytes. A larger value makes a
-// batch alone. size must have no effects.
+// batch alone. size must have no effects; it cannot fail but by a panic.
 func BatchByBytes[T any](s Stream[T], maxBytes int, maxWait time.Duration, size func(T) int, opts ...Option) Stream[[]T] {
-	k := kind{name: "batch-by-bytes", pure: true, missing: size == nil}
+	k := kind{name: "batch-by-bytes", pure: true, noCall: true, missing: size == nil}
 	return batches(s, k, batching[T, struct{}]{limit: maxBytes, maxWait: maxWait, size: size}, opts)
 }
 

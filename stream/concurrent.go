@@ -11,7 +11,7 @@ import (
 const maxWorkers = 100_000
 
 // MapOrdered is like [Map] with up to workers calls at once. Results come out in the order of their values, so a slow
-// or retrying call holds back the results after it.
+// or retrying call holds back the results after it. A drain lets such a call finish its retries.
 func MapOrdered[T, U any](s Stream[T], workers int, fn func(context.Context, T) (U, error), opts ...Option) Stream[U] {
 	return concurrently(s, kind{name: "map-ordered", missing: fn == nil}, workers, true, nil, fn, opts)
 }
@@ -48,6 +48,7 @@ func concurrently[T, U any](s Stream[T], k kind, workers int, ordered bool, hash
 			return &outlet[U]{flow: in.flow}
 		}
 		p := newPool(st, in.after(st), workers, fn)
+		st.finishing.Store(ordered && !st.pure)
 		if p.ordered = ordered; hash != nil {
 			p.busy = map[uint64]*deque[job[T]]{}
 		}

@@ -59,15 +59,16 @@ func Collect[T any](ctx context.Context, s Stream[T], opts ...Option) ([]T, erro
 // fails, its error is yielded last.
 func Values[T any](ctx context.Context, s Stream[T], opts ...Option) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		messages, result := make(chan Message[T]), make(chan error, 1)
+		messages, ended := make(chan Message[T]), make(chan struct{})
+		var err error
 		p := To(s, ToChan(messages), opts...)
 		go func() {
-			defer close(result)
-			result <- p.Run(ctx)
+			defer close(ended)
+			err = p.Run(ctx)
 		}()
 		defer func() {
 			p.Abort()
-			<-result
+			<-ended
 		}()
 		for m := range messages {
 			if !yield(m.Value, nil) {
@@ -75,7 +76,7 @@ func Values[T any](ctx context.Context, s Stream[T], opts ...Option) iter.Seq2[T
 			}
 			_ = m.Ack() // a refusal means that the record has gone to its next owner
 		}
-		if err := <-result; err != nil {
+		if <-ended; err != nil {
 			var zero T
 			yield(zero, err)
 		}
@@ -83,7 +84,7 @@ func Values[T any](ctx context.Context, s Stream[T], opts ...Option) iter.Seq2[T
 }
 
 // Manual is the sink that calls fn with one [Message] at a time, in order. Settle each from any goroutine, in any
-// order. The stream is complete once all are settled.
+// order; a nack takes the failure path. The stream is complete once all are settled.
 func Manual[T any](fn func(Message[T]), opts ...Option) Sink[T] {
 	write := writeFunc[T](func(_ context.Context, m Message[T]) error { fn(m); return nil })
 	return Sink[T]{func(in *outlet[T]) {

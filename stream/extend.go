@@ -39,7 +39,8 @@ type SinkSpec[T any] struct {
 	Retries bool
 }
 
-// NewSink returns a sink that you write.
+// NewSink returns a sink that you write. Its Writer gets the messages in order, and settles each. A nack or an error
+// from Write takes the failure path.
 func NewSink[T any](spec SinkSpec[T], opts ...Option) Sink[T] {
 	return Sink[T]{func(in *outlet[T]) {
 		k := kind{name: cmp.Or(spec.Name, "sink"), sink: true, missing: spec.Open == nil && spec.Prepare == nil}
@@ -61,8 +62,9 @@ func (d *desk[T]) openWith(open func(context.Context) (Writer[T], error)) {
 	}})
 }
 
-// Transform returns the stream of an operator that you write. open is called for each run. Its Writer settles each
-// message itself, or passes it on with [Output.Forward].
+// Transform returns the stream of an operator that you write. open is called for each run. Its Writer gets the messages
+// in order, and settles each itself or passes it on with [Output.Forward]. Values come out in the order in which they
+// were forwarded. A nack or an error from Write takes the failure path.
 func Transform[T, U any](s Stream[T], open func(context.Context, Output[T, U]) (Writer[T], error), opts ...Option) Stream[U] {
 	return Stream[U]{func(r *run) *outlet[U] {
 		in := s.open(r)
@@ -94,6 +96,10 @@ func (o Output[T, U]) Forward(from []Message[T], values ...U) error {
 	handles := make([]*ack.Handle, 0, len(from))
 	for _, m := range from {
 		p, refused := m.claim()
+		if refused == nil && !m.handle.Start() {
+			o.desk.drop(p, m.handle)
+			refused = ack.ErrStale
+		}
 		if refused != nil {
 			err = refused
 			continue

@@ -71,16 +71,42 @@ func (r *run) open(ctx context.Context) (closers []func(context.Context) error) 
 	})
 	for _, p := range slices.Backward(r.parts) {
 		var closer func(context.Context) error
-		err := protect(func() (err error) { closer, err = p.open(opening); return err })
-		if err != nil && !isClosed(r.draining) {
+		err := supervise(opening, r.Drain+cancelGrace, func() (err error) { closer, err = p.open(opening); return err })
+		if err != nil && (!isClosed(r.draining) || errors.Is(err, ErrAbandoned)) {
 			r.note(fmt.Errorf("stream: opening %q: %w", p.name, err))
 		}
 		if err != nil {
 			break
 		}
-		closers = append(closers, closer)
+		closers = append(closers, func(ctx context.Context) error {
+			if err := supervise(ctx, cancelGrace, func() error { return closer(ctx) }); err != nil {
+				return fmt.Errorf("stream: closing %q: %w", p.name, err)
+			}
+			return nil
+		})
 	}
 	return closers
+}
+
+// supervise calls fn, and abandons it if it outlasts ctx by more than the grace.
+func supervise(ctx context.Context, grace time.Duration, fn func() error) error {
+	result := make(chan error, 1)
+	go func() {
+		err := errGoexit
+		defer func() { result <- err }()
+		err = protect(fn)
+	}()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(grace):
+		return ErrAbandoned
+	}
 }
 
 // closingContext gives the last commit what the drain has left of its time, on top of closeLimit.
@@ -96,7 +122,7 @@ func (r *run) closingContext(cutShort bool) (context.Context, context.CancelFunc
 
 func (r *run) close(ctx context.Context, closers []func(context.Context) error) {
 	for _, closer := range slices.Backward(closers) {
-		r.note(protect(func() error { return closer(ctx) }))
+		r.note(closer(ctx))
 	}
 	for _, exit := range r.onExit {
 		exit()
@@ -169,7 +195,7 @@ func (r *run) drain() {
 	r.advance(health.Draining)
 	for _, s := range r.stages {
 		if s.haltsOnDrain {
-			s.halt()
+			s.haltForDrain()
 		}
 	}
 	r.Flush()

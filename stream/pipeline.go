@@ -54,6 +54,9 @@ func (p *Pipeline) Run(ctx context.Context) error {
 	defer p.running.Store(false)
 	r := newRun(ctx, p.opts)
 	r.traits = p.build(r)
+	if len(r.sinkOptions) > 0 && len(r.Sinks) == 0 {
+		r.refuse("an option such as Retry that is given to To is for the sink, and this sink takes none; give it to the stage that needs it")
+	}
 	r.buildPolicies(r.traits)
 	r.buildScopes()
 	p.latest.Store(r)

@@ -54,7 +54,7 @@ const (
 	undecided outcome = iota // it is in a call or a backoff
 	succeeded
 	gone     // it has been dealt with, and has no result
-	goneLast // like gone, after the stage had halted
+	goneLast // like gone, but left for redelivery by a halted stage
 )
 
 func newPool[T, U any](s *stage, f flow, workers int, fn func(context.Context, T) (U, error)) *pool[T, U] {
@@ -123,8 +123,9 @@ func (p *pool[T, U]) serve(w *watch) {
 		if p.offerRoom(); p.line.len+p.due.len > 0 {
 			p.crew.call()
 		}
+		started := p.ordered && p.startInOrder(&j)
 		p.mu.Unlock()
-		p.attempt(w, &j, &result)
+		p.attempt(w, &j, &result, started)
 		p.mu.Lock()
 		p.crew.calls++
 		more = p.finish(&j, &result)
@@ -175,18 +176,29 @@ func (p *pool[T, U]) pick(j *job[T]) bool {
 	return false
 }
 
+// startInOrder starts a job under the lock. Left to the workers, a stop or a revoke could refuse one job after a later
+// one had started.
+func (p *pool[T, U]) startInOrder(j *job[T]) bool {
+	s := p.stage
+	return !s.pure && s.limiter == nil && !s.halted.Load() && j.handle.Start()
+}
+
 // attempt makes one call.
-func (p *pool[T, U]) attempt(w *watch, j *job[T], result *slot[U]) {
+func (p *pool[T, U]) attempt(w *watch, j *job[T], result *slot[U], started bool) {
 	s := p.stage
 	result.handle, result.state = j.handle, gone
-	if !s.admit(w, j.handle) {
-		s.forget(j.retry)
+	if !started && (j.retry == nil && !s.admit(w, j.handle) || j.retry != nil && !s.readmit(w, j.handle)) {
+		if s.forget(j.retry); s.halted.Load() {
+			result.state = goneLast
+		}
 		return
 	}
 	var err error
 	if result.value, err = try(s, w, p.fn, j.value, j.handle); err != nil {
 		if j.retry = s.failed(w, j.handle, err, j.retry); j.retry != nil {
 			result.state = undecided
+		} else if s.halted.Load() && !s.finishing.Load() {
+			result.state = goneLast
 		}
 	} else if s.succeeded(j.retry); p.out.acks && !p.ordered {
 		done(j.handle)
@@ -234,9 +246,6 @@ func (p *pool[T, U]) backOff(j job[T]) {
 }
 
 func (p *pool[T, U]) emitInOrder(place uint64, result *slot[U]) {
-	if result.state == gone && p.stage.halted.Load() {
-		result.state = goneLast
-	}
 	*p.slots.at(int(place - p.first)) = *result
 	for ; p.slots.len > 0 && p.slots.at(0).state != undecided; p.first++ {
 		s := p.slots.pop()

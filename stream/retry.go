@@ -138,7 +138,7 @@ func (s *stage) updateOutage() {
 func (s *stage) backOff(r *retry, resume func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.wants(r.handle) {
+	if !s.wantsAgain(r.handle) {
 		r.delay = 0
 	}
 	r.timer = time.AfterFunc(r.delay, resume)
@@ -156,7 +156,7 @@ func (s *stage) endVainBackoffs() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for r := range s.pending {
-		if r.timer != nil && !s.wants(r.handle) && r.timer.Stop() {
+		if r.timer != nil && !s.wantsAgain(r.handle) && r.timer.Stop() {
 			r.timer.Reset(0)
 		}
 	}

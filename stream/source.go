@@ -16,7 +16,7 @@ type SourceSpec[T any] struct {
 	// Name is the name of the source's stage.
 	Name string
 	Traits
-	// Open prepares one run. Its context ends when Open has returned.
+	// Open prepares one run. Its context ends when the pipeline has opened.
 	Open func(context.Context) (Reader[T], error)
 	// Prepare, if set, stands in for Open: it checks the configuration before anything is opened, with no I/O, and
 	// returns the Open for that run.
@@ -102,6 +102,11 @@ func read[T any](s *stage, reader Reader[T], out *outlet[T]) {
 		postponeAcks(out)
 	}
 	s.reading.Store(true)
+	defer func() {
+		if s.reading.Swap(false) { // Read neither returned nor panicked
+			s.crashed(nil, nil)
+		}
+	}()
 	e := &Emitter[T]{out: out, stage: s}
 	e.wait = e.waitOutOutage
 	err := protect(func() error { return reader.Read(s.ctx, e) })

@@ -33,6 +33,9 @@ type stage struct {
 	haltsOnDrain bool
 	ctx          context.Context // ends when the stage halts
 	cancel       context.CancelFunc
+	// finishing is true if a halt for a drain spares the values that are being retried. An ordered stage with effects
+	// needs that: to give one up, it must give up the finished calls behind it too.
+	finishing atomic.Bool
 
 	// sweep, if set, lets go of what the stage holds in vain. It runs when the stage halts, and at each look by the
 	// watchdog.
@@ -59,6 +62,9 @@ func newStage(in flow, k kind, opts []Option) *stage {
 	if k.missing {
 		s.refuse("a function is nil")
 	}
+	if k.noCall && (s.limiter != nil || s.timeout > 0 || s.backoff.Attempts > 1) {
+		s.refuse("it makes no call that Retry, Timeout or RateLimit could apply to; give the option to the stage that does")
+	}
 	if r.stages = append(r.stages, s); len(r.stages) == math.MaxUint16 {
 		s.refuse("a pipeline has room for %d stages", math.MaxUint16-1)
 	}
@@ -74,6 +80,13 @@ func (s *stage) refuse(format string, args ...any) {
 }
 
 func (s *stage) halt() {
+	if s.finishing.Swap(false) && s.halted.Load() {
+		s.tidy()
+	}
+	s.haltForDrain()
+}
+
+func (s *stage) haltForDrain() {
 	if s.halted.Swap(true) {
 		return
 	}
@@ -99,6 +112,9 @@ func (s *stage) tidy() {
 // wants reports whether the stage would still work on the value.
 func (s *stage) wants(h *ack.Handle) bool { return !s.halted.Load() && h.Live() }
 
+// wantsAgain is like wants, for a value that has had an attempt.
+func (s *stage) wantsAgain(h *ack.Handle) bool { return s.wants(h) || s.finishing.Load() && h.Live() }
+
 // accept is like wants, and releases a value that the stage does not.
 func (s *stage) accept(h *ack.Handle) bool {
 	if !s.halted.Load() && h.Live() {
@@ -111,7 +127,7 @@ func (s *stage) accept(h *ack.Handle) bool {
 // admit waits for the rate limit and starts the record, or releases it and reports false.
 func (s *stage) admit(w *watch, h *ack.Handle) bool {
 	if s.limiter != nil && s.wants(h) {
-		s.awaitLimiter(w)
+		s.awaitLimiter(s.ctx, w)
 	}
 	if s.pure {
 		return s.accept(h)
@@ -123,10 +139,18 @@ func (s *stage) admit(w *watch, h *ack.Handle) bool {
 	return false
 }
 
-func (s *stage) awaitLimiter(w *watch) {
+// readmit is like admit, for a value that has had an attempt.
+func (s *stage) readmit(w *watch, h *ack.Handle) bool {
+	if s.limiter != nil && s.finishing.Load() {
+		s.awaitLimiter(h.Context(s.run.ctx), w)
+	}
+	return s.finishing.Load() && h.Live() || s.admit(w, h)
+}
+
+func (s *stage) awaitLimiter(ctx context.Context, w *watch) {
 	w.leave()
 	defer s.run.Wait()()
-	if err := s.limiter.Wait(s.ctx); err != nil && !s.halted.Load() {
+	if err := protect(func() error { return s.limiter.Wait(ctx) }); err != nil && ctx.Err() == nil {
 		s.haltWithUpstream()
 		s.run.fail(fmt.Errorf("stream: stage %q: rate limit: %w", s.name, err))
 	}
@@ -159,6 +183,7 @@ var (
 	errNotTried = errors.New("stream: not tried")
 	// errCrashed is what try returns after a panic, which it has reported.
 	errCrashed = errors.New("stream: crashed")
+	errGoexit  = errors.New("runtime.Goexit was called")
 )
 
 // try makes one attempt at a call.
@@ -232,7 +257,7 @@ func (s *stage) crashed(h *ack.Handle, value any) {
 		return
 	}
 	if exited {
-		value = "runtime.Goexit was called"
+		value = errGoexit
 	}
 	s.stop(h, newFailure(s, h, &PanicError{Value: value, Stack: debug.Stack()}, 1))
 	if exited { // this goroutine is ending, so a drain would wait in vain

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 
 	"github.com/weir/weir/ack"
 	"github.com/weir/weir/internal/host"
@@ -12,7 +13,7 @@ import (
 // Skip acks and drops the first n values, and passes on the rest in order. It cannot fail. On a source that
 // redelivers it needs [PerEpoch], and then skips n again at each assignment.
 func Skip[T any](s Stream[T], n int, opts ...Option) Stream[T] {
-	return stateful(s, kind{name: "skip", pure: true}, opts, func(st *stage, _ *watch, out *outlet[T]) func(*int, T, *ack.Handle) {
+	return stateful(s, kind{name: "skip", pure: true, noCall: true}, opts, func(st *stage, _ *watch, out *outlet[T]) func(*int, T, *ack.Handle) {
 		if n < 0 {
 			st.refuse("n is %d; it must be 0 or more", n)
 		}
@@ -34,7 +35,7 @@ func Distinct[T any, K comparable](s Stream[T], remember int, key func(T) K, opt
 		keys  map[K]struct{}
 		order deque[K]
 	}
-	k := kind{name: "distinct", pure: true, missing: key == nil}
+	k := kind{name: "distinct", pure: true, noCall: true, missing: key == nil}
 	return stateful(s, k, opts, func(st *stage, w *watch, out *outlet[T]) func(*recent, T, *ack.Handle) {
 		if remember < 1 {
 			st.refuse("remember is %d; it must be above 0", remember)
@@ -74,8 +75,8 @@ func Scan[T, A any](s Stream[T], fn func(A, T) (A, error), opts ...Option) Strea
 
 // Reduce folds a finite stream, in order, into a state that begins as A's zero value, and emits that once, on
 // completion. The values free the budget at once and settle with the result: a Kafka source commits nothing unless the
-// whole run succeeds, and fails if it loses a partition on the way. An error takes the failure path, and leaves the
-// state as it was.
+// whole run succeeds, and the run fails if a partition is lost on the way. An error takes the failure path, and leaves
+// the state as it was.
 func Reduce[T, A any](s Stream[T], fn func(A, T) (A, error), opts ...Option) Stream[A] {
 	return fuse(s, kind{name: "reduce", missing: fn == nil}, opts, func(st *stage, in *outlet[T], out *outlet[A]) func(T, *ack.Handle) {
 		if !in.Finite {
@@ -85,8 +86,11 @@ func Reduce[T, A any](s Stream[T], fn func(A, T) (A, error), opts ...Option) Str
 		var state A
 		var inputs []*ack.Handle
 		in.end = func() {
+			lost := slices.ContainsFunc(inputs, func(h *ack.Handle) bool { return !allLive(h) })
 			if h := ack.Join(inputs); st.halted.Load() || isClosed(st.run.draining) {
 				h.Release()
+			} else if lost {
+				st.stop(h, newFailure(st, h, errLostInput, 1))
 			} else {
 				out.send(state, h)
 			}
@@ -104,6 +108,18 @@ func Reduce[T, A any](s Stream[T], fn func(A, T) (A, error), opts ...Option) Str
 			}
 		}
 	})
+}
+
+var errLostInput = errors.New("a record that it has folded in is to be delivered again, so it would count twice; give the run a source of its own")
+
+// allLive reports whether every record behind the handle is still ours.
+func allLive(h *ack.Handle) bool {
+	for source := range h.Sources() {
+		if !source.Live() {
+			return false
+		}
+	}
+	return true
 }
 
 // folder returns a function that folds a value into a state, and reports false if the value was dealt with otherwise.

@@ -62,6 +62,7 @@ type kind struct {
 	name    string
 	pure    bool // it has no effects, so reaching it does not start a record
 	sink    bool
+	noCall  bool // it calls no function that can fail or take long
 	missing bool // a function that it needs is nil
 }
 

@@ -6,21 +6,21 @@ import (
 	"github.com/weir/weir/ack"
 )
 
-// Debounce passes on a value once no other has followed it for the quiet time, and at once on completion, a stop or a
-// revoke. A value that is superseded is acked, as if filtered out. Order is kept, and it cannot fail.
+// Debounce passes on a value once no other has followed it for the quiet time, and at once on completion. A stop or a
+// revoke passes it on too, or drops it if it has not started. A value that is superseded is acked, as if filtered out.
+// Order is kept, and it cannot fail.
 func Debounce[T any](s Stream[T], quiet time.Duration, opts ...Option) Stream[T] {
 	return keepLatest(s, "debounce", quiet, true, opts)
 }
 
-// Sample passes on the latest value one interval after the first that it has not accounted for, and at once on
-// completion, a stop or a revoke. A value that is superseded is acked, as if filtered out. Order is kept, and it cannot
-// fail.
+// Sample is like [Debounce], but later values do not restart the wait: one interval after a value arrives with none
+// held, it passes on the latest.
 func Sample[T any](s Stream[T], interval time.Duration, opts ...Option) Stream[T] {
 	return keepLatest(s, "sample", interval, false, opts)
 }
 
 func keepLatest[T any](s Stream[T], name string, wait time.Duration, restarts bool, opts []Option) Stream[T] {
-	return hold(s, kind{name: name, pure: true}, opts, func(st *stage, out *outlet[T]) holder[T] {
+	return hold(s, kind{name: name, pure: true, noCall: true}, opts, func(st *stage, out *outlet[T]) holder[T] {
 		if wait <= 0 {
 			st.refuse("the duration is %v; it must be above 0", wait)
 		}

@@ -47,7 +47,7 @@ func Throttle[T any](s Stream[T], l Limiter, opts ...Option) Stream[T] {
 // Filter passes on, in order, the values that keep accepts, and acks the others. keep must have no effects; it cannot
 // fail but by a panic.
 func Filter[T any](s Stream[T], keep func(T) bool, opts ...Option) Stream[T] {
-	return fuse(s, kind{name: "filter", pure: true, missing: keep == nil}, opts, func(st *stage, in, out *outlet[T]) func(T, *ack.Handle) {
+	return fuse(s, kind{name: "filter", pure: true, noCall: true, missing: keep == nil}, opts, func(st *stage, in, out *outlet[T]) func(T, *ack.Handle) {
 		w := in.watch
 		return func(v T, h *ack.Handle) {
 			if st.begin(w, h) == nil {
@@ -81,7 +81,7 @@ func FlatMap[T, U any](s Stream[T], fn func(context.Context, T) ([]U, error), op
 // Flatten passes on the elements of each slice, in order. The slice settles after the last of them, and is acked at
 // once if it is empty. So if one element fails, the failure is of every record behind the slice.
 func Flatten[T any](s Stream[[]T], opts ...Option) Stream[T] {
-	return fuse(s, kind{name: "flatten"}, opts, func(st *stage, _ *outlet[[]T], out *outlet[T]) func([]T, *ack.Handle) {
+	return fuse(s, kind{name: "flatten", noCall: true}, opts, func(st *stage, _ *outlet[[]T], out *outlet[T]) func([]T, *ack.Handle) {
 		return func(parts []T, h *ack.Handle) {
 			if st.accept(h) {
 				spread(parts, h, out)
