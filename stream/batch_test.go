@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -116,4 +117,24 @@ func TestDebounceWaitsForQuietAndSampleDoesNot(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestWriterIsFlushedForTheEndOnlyAfterItsLastMessage(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		steps := new(list[string])
+		sink := stream.NewSink(writer[string]{
+			write: func(_ context.Context, m stream.Message[string]) error {
+				time.Sleep(time.Millisecond)
+				steps.add(m.Value)
+				return m.Ack()
+			},
+			flush: func(ctx context.Context) error { return steps.put(ctx, "flush") },
+		}.spec())
+		var words []string
+		for range 20 { // so that the input ends at every fill of the queue
+			words, steps.values = append(words, "word"), nil
+			require.NoError(t, stream.To(stream.FromSlice(words), sink).Run(t.Context()))
+			require.Equal(t, append(slices.Clip(words), "flush"), steps.all())
+		}
+	})
 }

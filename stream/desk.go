@@ -78,7 +78,7 @@ func newDesk[T any](s *stage, in *outlet[T]) *desk[T] {
 	out := d.queue.outlet(in.flow)
 	d.watch, out.emit, out.end = out.watch, d.deliver, func() {}
 	d.queue.pause = func(bool) time.Time {
-		if d.ending.Load() || r.MustEmit(int(d.open.Load())) {
+		if d.ending.Load() && d.queue.empty() || r.MustEmit(int(d.open.Load())) {
 			d.flush()
 		}
 		return time.Time{}

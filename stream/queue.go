@@ -104,6 +104,12 @@ func (q *queue[T]) rouse() {
 
 func (q *queue[T]) full() bool { return len(q.items) >= q.window.limit && q.writers > 0 }
 
+func (q *queue[T]) empty() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.items) == 0
+}
+
 // awaitRoom is the waiting half of push.
 func (q *queue[T]) awaitRoom(w *watch) {
 	q.mu.Lock()
