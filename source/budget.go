@@ -70,6 +70,14 @@ func (b *budget) newLease() *lease {
 	return l
 }
 
+// pin counts bytes that stay alive as long as the fetch does. A nil lease pins nothing.
+func (l *lease) pin(bytes int64) {
+	if l != nil {
+		l.bytes.Add(bytes)
+		l.budget.pinned.Add(bytes)
+	}
+}
+
 func (l *lease) release() {
 	if l.users.Add(-1) == 0 {
 		l.budget.pinned.Add(-l.bytes.Load())
@@ -101,8 +109,7 @@ func (b *budget) charge(a *account, l *lease, records []*kgo.Record, size int64)
 		b.copied.Add(c.bytes)
 	} else {
 		l.users.Add(1)
-		l.bytes.Add(c.bytes)
-		b.pinned.Add(c.bytes)
+		l.pin(c.bytes)
 	}
 	c.size = c.bytes
 	b.records.Add(c.left)

@@ -124,6 +124,8 @@ func (c *consumer) track(p *partition, records []*kgo.Record, l *lease, chunks [
 			r := records[0]
 			if records = records[1:]; !r.Attrs.IsControl() && (r.Offset >= covered || !p.from.Covers(r.Offset)) {
 				kept, offsets, size = append(kept, r), append(offsets, r.Offset), size+kafka.Size(r)
+			} else {
+				l.pin(int64(kafka.Size(r)) + recordOverhead) // its neighbours keep it alive
 			}
 		}
 		if len(kept) > 0 {
