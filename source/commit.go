@@ -9,7 +9,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/kafka"
@@ -118,34 +117,25 @@ func (c *consumer) save(ctx context.Context, positions map[kafka.Partition]store
 }
 
 func (c *consumer) send(ctx context.Context, positions map[kafka.Partition]stored) (result error) {
-	var offsets map[string]map[int32]kgo.EpochOffset
+	offsets := map[kafka.Partition]kafka.Commit{}
 	for id, s := range positions {
-		offsets = kafka.Nest(offsets, id, kgo.EpochOffset{Epoch: s.leaderEpoch, Offset: s.Offset})
+		gaps, _ := s.GapMap(c.gapLimit)
+		offsets[id] = kafka.Commit{EpochOffset: kgo.EpochOffset{Epoch: s.leaderEpoch, Offset: s.Offset}, Metadata: gaps}
 	}
-	ctx = kgo.PreCommitFnContext(ctx, func(req *kmsg.OffsetCommitRequest) error {
-		for _, t := range req.Topics {
-			for i, p := range t.Partitions {
-				gaps, _ := positions[kafka.Partition{Topic: t.Topic, Partition: p.Partition}].GapMap(c.gapLimit)
-				t.Partitions[i].Metadata = &gaps
+	resp, err := kafka.CommitOffsets(ctx, c.client.Client, offsets)
+	if err != nil {
+		return err
+	}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			id := kafka.Partition{Topic: t.Topic, Partition: p.Partition}
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				result = fmt.Errorf("%v: %w", id, err)
+			} else if s, ok := positions[id]; ok {
+				c.noteCommitted(id, s)
 			}
 		}
-		return nil
-	})
-	c.client.CommitOffsetsSync(ctx, offsets, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, err error) {
-		if result = err; err != nil {
-			return
-		}
-		for _, t := range resp.Topics {
-			for _, p := range t.Partitions {
-				id := kafka.Partition{Topic: t.Topic, Partition: p.Partition}
-				if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
-					result = fmt.Errorf("%v: %w", id, err)
-				} else if s, ok := positions[id]; ok {
-					c.noteCommitted(id, s)
-				}
-			}
-		}
-	})
+	}
 	return result
 }
 
