@@ -33,7 +33,8 @@ type Config struct {
 	// Start is where to begin in a partition that has no stored position. The default is [Earliest].
 	Start Start
 	// UntilEnd makes the stream complete at the end offsets seen at start. With several members, each completes once
-	// the whole group has got there.
+	// the whole group has got there. One that has read all, and must then hand records to another, ends with
+	// stream.ErrIncomplete.
 	UntilEnd bool
 	// ContinueAfterLostData goes on from what is left when a position is no longer in the log, and logs and counts the
 	// loss. By default Run ends with a [*LostDataError].

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/stream"
 )
 
 const (
@@ -35,7 +36,7 @@ func (c *consumer) atEnd(ctx context.Context, idle bool) bool {
 	if len(unread) > 0 {
 		c.stopWaitingForOthers()
 	} else if len(foreign) == 0 {
-		return true
+		return c.finish()
 	}
 	if !idle || c.asked.IsZero() {
 		c.asked = time.Now()
@@ -53,6 +54,16 @@ func (c *consumer) atEnd(ctx context.Context, idle bool) bool {
 	}
 	c.asked = time.Now()
 	return false
+}
+
+// finish declares that all has been read, unless a revoke is under way or has just dropped some of it.
+func (c *consumer) finish() bool {
+	if c.group.tryLock() {
+		defer c.group.unlock()
+		unread, foreign := c.unfinished()
+		c.finished.Store(len(unread)+len(foreign) == 0)
+	}
+	return c.finished.Load()
 }
 
 // unfinished returns the own partitions that have not reached their end, and the others' that are not known to have.
@@ -115,6 +126,26 @@ func (c *consumer) waitForOthers(ctx context.Context, foreign []kafka.Partition)
 		}
 		// A commit beyond the log is for the partition's owner to report.
 		c.elsewhere[id] = at >= c.ends[id] && at <= ends[id]
+	}
+}
+
+// finishTail gives the records in flight a while to start and finish. Once all has been read, a record that a revoke
+// drops does not come back to this run.
+func (c *consumer) finishTail(leaving []*partition, limit time.Duration) {
+	defer c.host.Flush()()
+	busy := func(p *partition) bool { return !p.tracker.Epoch().Ended() && p.tracker.Unsettled().Count > 0 }
+	for deadline := time.Now().Add(limit); slices.ContainsFunc(leaving, busy) && time.Now().Before(deadline); {
+		time.Sleep(recheck)
+	}
+}
+
+// noteUnfinished remembers a revoked partition that this run has left short of its end, and will not read again. The
+// caller holds group.
+func (c *consumer) noteUnfinished(gone []*partition) {
+	for _, p := range gone {
+		if c.finished.Load() && max(p.tracker.Position().Offset, p.start, 0) < c.ends[p.id] {
+			c.shortfall = fmt.Errorf("%w: %v was revoked before its last records were done", stream.ErrIncomplete, p.id)
+		}
 	}
 }
 

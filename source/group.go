@@ -13,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/ack"
-	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/kafka"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/stream"
@@ -40,6 +39,7 @@ func (c *consumer) groupOptions() []kgo.Opt {
 		kgo.AdjustFetchOffsetsFn(c.onAssigned),
 		kgo.OnPartitionsRevoked(c.onRevoked),
 		kgo.OnPartitionsLost(c.onLost),
+		kgo.WithHooks(groupWatch{c}),
 	}
 	if c.Pattern != "" {
 		return append(opts, kgo.ConsumeRegex(), kgo.ConsumeTopics(c.Pattern))
@@ -203,18 +203,23 @@ func (c *consumer) onRevoked(_ context.Context, _ *kgo.Client, revoked map[strin
 		c.host.Log.Warn("the next owner will repeat finished work", "error", err)
 	}
 	c.drop(c.among(revoked), errRevoked)
+	c.noteUnfinished(leaving)
 }
 
 // settle closes the partitions to new work, and reports whether the work that has started ended in time.
 func (c *consumer) settle(leaving []*partition) bool {
 	defer c.host.Wait()()
+	// The rest of the rebalance timeout is for the commit.
+	allowed := min(c.host.Drain, kafka.Setting[time.Duration](c.settings, "RebalanceTimeout")/2)
+	limit := time.After(allowed)
+	if c.finished.Load() {
+		c.finishTail(leaving, allowed/2)
+	}
 	var quiet []<-chan struct{}
 	for _, p := range leaving {
 		quiet = append(quiet, p.tracker.Close())
 	}
 	defer c.host.Flush()()
-	// The rest of the rebalance timeout is for the commit.
-	limit := time.After(min(c.host.Drain, kafka.Setting[time.Duration](c.settings, "RebalanceTimeout")/2))
 	for i, p := range leaving {
 		select {
 		case <-quiet[i]:
@@ -245,9 +250,6 @@ func (c *consumer) onLost(_ context.Context, _ *kgo.Client, lost map[string][]in
 	c.group.lock()
 	defer c.group.unlock()
 	gone := c.among(lost)
-	if c.ctx.Err() == nil {
-		c.setCondition(health.Condition{Name: "group", Detail: "joining " + c.Group + " again"})
-	}
 	if len(gone) == 0 {
 		return
 	}

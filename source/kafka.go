@@ -61,8 +61,9 @@ type consumer struct {
 	gapLimit  int // guarded by owner
 	commitNow chan struct{}
 	// group is held while the assignment changes, so that Close does not overlap a rebalance.
-	group lock
-	dials dialWatch
+	group     lock
+	shortfall error // guarded by group: why a run that has read all is not complete
+	dials     dialWatch
 
 	squeezed   atomic.Int32 // partitions paused for the budget
 	starved    atomic.Bool  // the poll loop is waiting for budget
@@ -201,6 +202,9 @@ func (c *consumer) Close(ctx context.Context) error {
 	c.left = left
 	c.mu.Unlock()
 	c.drop(all, errRevoked)
+	if err == nil && c.host.Complete() {
+		err = c.shortfall
+	}
 	c.group.unlock()
 	c.Control.detach()
 	c.client.Shut(ctx)
@@ -213,6 +217,15 @@ type lock chan struct{}
 func newLock() lock    { return make(lock, 1) }
 func (l lock) lock()   { l <- struct{}{} }
 func (l lock) unlock() { <-l }
+
+func (l lock) tryLock() bool {
+	select {
+	case l <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
 
 func (l lock) lockWithin(ctx context.Context) error {
 	select {

@@ -2,12 +2,15 @@ package source
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"net"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/health"
@@ -23,17 +26,22 @@ const (
 // monitor asks the partitions' leaders for their end offsets. That keeps lag true while the pipeline is not polling,
 // and finds an outage, which never reaches a poll.
 func (c *consumer) monitor() {
-	for down := false; ; {
+	for down, missed := false, false; ; {
 		select {
 		case <-time.After(monitorInterval):
 		case <-c.ctx.Done():
 			return
 		}
 		err := c.refreshEnds()
+		missing := c.missingTopic(errors.Is(err, kerr.UnknownTopicOrPartition))
 		if c.ctx.Err() != nil {
 			return
 		}
-		if err == nil {
+		if missed && missing != nil { // once may be a broker that is behind
+			c.host.Fail(fmt.Errorf("source: %w", missing))
+			return
+		}
+		if missed = missing != nil; err == nil {
 			if down {
 				c.host.Log.Info("the brokers answer again")
 			}
@@ -69,6 +77,32 @@ func (c *consumer) refreshEnds() error {
 		}
 	}
 	return err
+}
+
+// missingTopic returns an error if one of the Topics has been deleted, which no poll reports. It asks about those
+// that this member has no partition of, or about all.
+func (c *consumer) missingTopic(all bool) error {
+	owned := kafka.ByTopic(slices.Values(ids[kafka.Partition](c.owned())))
+	doubtful := slices.DeleteFunc(slices.Clone(c.Topics), func(topic string) bool { return !all && has(owned, topic) })
+	if len(doubtful) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, answerLimit)
+	defer cancel()
+	if _, err := kafka.Describe(ctx, c.client.Client, doubtful...); errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return err
+	}
+	return nil
+}
+
+// A groupWatch puts the reason for not being in the group into readiness.
+type groupWatch struct{ *consumer }
+
+// OnGroupManageError implements kgo.HookGroupManageError.
+func (w groupWatch) OnGroupManageError(err error) {
+	if w.ctx.Err() == nil {
+		w.setCondition(health.Condition{Name: "group", Detail: fmt.Sprintf("joining %s again: %v", w.Group, err)})
+	}
 }
 
 // A dialWatch keeps the latest failure to connect.

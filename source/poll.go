@@ -56,7 +56,6 @@ func (c *consumer) Read(ctx context.Context, out *stream.Emitter[*kgo.Record]) e
 			}
 		}
 		if c.UntilEnd && c.atEnd(ctx, len(chunks) == 0) {
-			c.finished.Store(true)
 			return nil
 		}
 	}

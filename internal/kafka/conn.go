@@ -75,6 +75,7 @@ var owned = []struct {
 	{"ConsumeRegex", "set Pattern"},
 	{"ConsumeStartOffset", "set Start"},
 	{"ConsumeResetOffset", "set Start and ContinueAfterLostData"},
+	{"AutoCommitInterval", "set CommitInterval"},
 	{"AdjustFetchOffsetsFn", "use Control.Seek in OnAssigned"},
 	{"OnOffsetsFetched", "set OnAssigned"},
 	{"WithHooks", "set Hooks, since each client needs hooks of its own"},

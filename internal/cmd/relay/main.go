@@ -43,7 +43,7 @@ func run(args []string) error {
 		go server.Serve(listener) //nolint:errcheck // it ends with Close
 		defer server.Close()
 	}
-	if err := p.Run(ctx); !errors.Is(err, stream.ErrIncomplete) {
+	if err := p.Run(ctx); ctx.Err() == nil || !errors.Is(err, stream.ErrIncomplete) {
 		return err
 	}
 	return nil
