@@ -2,6 +2,7 @@ package kafkatest
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -20,11 +21,15 @@ import (
 
 var buildDir string
 
-// Main runs a package's tests and then deletes what they built. A package that starts relays needs
+// Main runs a package's tests, more at once than there are cores since they mostly wait, and then deletes what they
+// built. A package that starts relays needs
 //
 //	func TestMain(m *testing.M) { kafkatest.Main(m) }
 func Main(m *testing.M) {
-	var err error
+	err := flag.Set("test.parallel", "12") // the command line is parsed later, and overrides it
+	if err != nil {
+		panic(err)
+	}
 	if buildDir, err = os.MkdirTemp("", "weir-relay-"); err != nil {
 		panic(err)
 	}
