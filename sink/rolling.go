@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/weir/weir/internal/host"
+	"github.com/weir/weir/internal/kafka"
 	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/stream"
 )
 
 // abortTimeouts is for how many transaction timeouts every attempt may be aborted before the run fails.
@@ -27,7 +29,7 @@ func orderOf(r *kgo.Record) (uint64, bool) {
 // again; no handler runs twice.
 func (t *transaction) commitRolling(ctx context.Context, books *ledger.Books) error {
 	if t.dead {
-		return ledger.ErrClosed
+		return host.ErrClosed
 	}
 	defer t.host.Wait()()
 	err := t.pending.Commit(books, func(records []*kgo.Record) error { return t.roll(ctx, records, books) })
@@ -35,7 +37,7 @@ func (t *transaction) commitRolling(ctx context.Context, books *ledger.Books) er
 		t.abortingSince = time.Time{}
 		return nil
 	}
-	if errors.Is(err, errAborted) && passing(err) {
+	if errors.Is(err, errAborted) && passing(err) && !stream.IsPermanent(err) {
 		if t.abortingSince.IsZero() || errors.Is(err, errNoGroup) {
 			t.abortingSince = time.Now()
 		}
@@ -47,7 +49,7 @@ func (t *transaction) commitRolling(ctx context.Context, books *ledger.Books) er
 	}
 	t.dead = true
 	t.host.Fail(err)
-	return ledger.ErrClosed
+	return host.ErrClosed
 }
 
 // roll makes one attempt at a transaction.
@@ -56,48 +58,14 @@ func (t *transaction) roll(ctx context.Context, records []*kgo.Record, books *le
 		return err
 	}
 	// The session would commit after a failed produce.
-	if err := t.produce(ctx, records); err != nil {
+	if err := kafka.ProduceAll(ctx, t.client.Load().Client, records); err != nil {
 		return t.session.abortFor(ctx, err)
 	}
-	if err := t.session.commit(ctx, books); err != nil {
+	if err := t.commit(ctx, books); err != nil {
 		return err
 	}
 	for _, r := range records {
 		letGo(r)
-	}
-	return nil
-}
-
-// produce sends the records and waits for every answer, so that they can be sent again. It returns the first error.
-func (t *transaction) produce(ctx context.Context, records []*kgo.Record) error {
-	var failure atomic.Pointer[error]
-	var open atomic.Int64
-	answered := make(chan struct{})
-	finish := func(n int) {
-		if open.Add(-int64(n)) == 0 {
-			close(answered)
-		}
-	}
-	promise := func(r *kgo.Record, err error) {
-		if err != nil {
-			err := writeError(r, err)
-			failure.CompareAndSwap(nil, &err)
-		}
-		finish(1)
-	}
-	open.Store(int64(len(records)) + 1)
-	client, now := t.client.Load(), time.Now()
-	for ; len(records) > 0 && failure.Load() == nil; records = records[1:] {
-		records[0].Timestamp = now
-		client.Produce(ctx, records[0], promise)
-	}
-	finish(len(records) + 1)
-	if err := client.Flush(ctx); err != nil {
-		return fmt.Errorf("sink: waiting for a transaction's records to be confirmed: %w", err)
-	}
-	<-answered
-	if err := failure.Load(); err != nil {
-		return *err
 	}
 	return nil
 }

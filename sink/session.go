@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -98,7 +97,10 @@ func addOffsets(req *kmsg.TxnOffsetCommitRequest, books *ledger.Books) {
 		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != a.ID.Topic {
 			req.Topics = append(req.Topics, kmsg.TxnOffsetCommitRequestTopic{Topic: a.ID.Topic})
 		}
-		gaps, _ := a.Done.GapMap(math.MaxInt32) // never cut: if the broker refuses it, the transaction aborts
+		var gaps string
+		if books.Session == nil { // with a store, the group's offsets only show the lag
+			gaps = a.Gaps()
+		}
 		t := &req.Topics[len(req.Topics)-1]
 		t.Partitions = append(t.Partitions, kmsg.TxnOffsetCommitRequestTopicPartition{
 			Partition: a.ID.Partition, Offset: a.Done.Offset, LeaderEpoch: a.LeaderEpoch, Metadata: &gaps,

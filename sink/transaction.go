@@ -16,10 +16,8 @@ import (
 	"github.com/weir/weir/internal/host"
 	"github.com/weir/weir/internal/kafka"
 	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/resume"
 )
-
-// fenceLimit is how long the coordinator gets, at start, to end what a predecessor left open.
-const fenceLimit = 15 * time.Second
 
 // A transaction is the transactional producer of one run, which all its Kafka sinks share.
 type transaction struct {
@@ -66,7 +64,10 @@ func (t *transaction) check() error {
 		return fmt.Errorf("sink %q does not write through it; wrap all sinks, and have none but Kafka's", outsiders[0])
 	}
 	t.ledger = ledger.Of(h)
+	_, inKafka := t.ledger.Store.(kafkaStore)
 	switch {
+	case t.ledger.Store != nil && !inKafka:
+		return errors.New("the source's Store is not in Kafka, so its positions cannot share the transaction; use resume.Topic")
 	case t.whole && !t.ledger.Offered():
 		return nil
 	case t.whole:
@@ -91,10 +92,7 @@ func (t *transaction) open(ctx context.Context) error {
 	}
 	t.session.id, t.session.endLimit = t.id, min(max(3*t.timeout, 3*time.Second), time.Minute)
 	client := t.client.Load()
-	err = kafka.Persist(ctx, fenceLimit, func(err error) bool { return kafka.Refused(err) && !passing(err) }, func(ctx context.Context) error {
-		_, _, err := client.ProducerID(ctx)
-		return err
-	})
+	err = kafka.InitProducer(ctx, client.Client)
 	if err == nil && t.whole {
 		err = t.session.start()
 	}
@@ -108,19 +106,48 @@ func (t *transaction) open(ctx context.Context) error {
 	return nil
 }
 
+// checkCluster makes sure that the positions are kept in the cluster that the transaction writes to.
 func (t *transaction) checkCluster(ctx context.Context) error {
-	if !t.ownConn || !t.ledger.Offered() {
-		return nil
+	source := host.Find[kafka.Shared](t.host).Conn
+	var keepers []kafka.Conn
+	if store, ok := t.ledger.Store.(kafkaStore); ok && len(store.OwnConn()) > 0 {
+		keepers = append(keepers, kafka.Conn{Opts: store.OwnConn()})
 	}
-	ours, err := t.conn.ClusterID(ctx)
-	if err != nil {
-		return err
+	if t.ownConn && t.ledger.Offered() && (t.ledger.Group != "" || keepers == nil) {
+		keepers = append(keepers, source)
 	}
-	sources, err := host.Find[kafka.Shared](t.host).Conn.ClusterID(ctx)
-	if err == nil && ours != sources {
-		err = fmt.Errorf("it writes to cluster %q and the source reads %q; offsets and outputs can share a transaction only in one", ours, sources)
+	for _, keeper := range keepers {
+		ours, err := t.conn.ClusterID(ctx)
+		if err != nil {
+			return err
+		}
+		if theirs, err := keeper.ClusterID(ctx); err != nil {
+			return err
+		} else if ours != theirs {
+			return fmt.Errorf("it writes to cluster %q and the positions are in %q; they can share a transaction only in one", ours, theirs)
+		}
 	}
-	return err
+	return nil
+}
+
+// A kafkaStore is a store whose sessions are stagers.
+type kafkaStore interface{ OwnConn() []kgo.Opt }
+
+type stager interface {
+	Stage(context.Context, *kgo.Client, map[resume.Key]resume.Position) error
+}
+
+// commit adds the positions to the open transaction, and ends it.
+func (t *transaction) commit(ctx context.Context, books *ledger.Books) error {
+	if store, ok := books.Session.(stager); ok {
+		if err := store.Stage(ctx, t.client.Load().Client, books.Positions()); err != nil {
+			return t.session.abortFor(ctx, err)
+		}
+	}
+	if t.ledger.Group == "" {
+		books = nil
+	}
+	return t.session.commit(ctx, books)
 }
 
 // close aborts a transaction that is still open: closing the client would leave it to block readers until its timeout.

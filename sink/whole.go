@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/weir/weir/internal/host"
 	"github.com/weir/weir/internal/kafka"
 	"github.com/weir/weir/internal/ledger"
 )
@@ -46,7 +47,7 @@ func (t *transaction) finishWhole(ctx context.Context) error {
 	}
 	// Only a transaction with no outputs can be made again.
 	final := func(err error) bool { return t.expiry != nil || !errors.Is(err, errAborted) || !passing(err) }
-	return t.explain(kafka.Persist(ctx, fenceLimit, final, t.ledger.Commit))
+	return t.explain(kafka.Persist(ctx, 15*time.Second, final, t.ledger.Commit))
 }
 
 // commitWhole is the source's committer. The source calls it for finishWhole, and again, in vain, when it closes.
@@ -55,12 +56,12 @@ func (t *transaction) commitWhole(ctx context.Context, books *ledger.Books) erro
 		return nil
 	}
 	if t.host.Failed() { // a partition has just gone, so the books lack inputs whose outputs are in the transaction
-		return ledger.ErrClosed
+		return host.ErrClosed
 	}
 	if !t.session.active {
 		if err := t.session.start(); err != nil {
 			return err
 		}
 	}
-	return t.session.commit(ctx, books)
+	return t.commit(ctx, books)
 }

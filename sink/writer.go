@@ -35,7 +35,7 @@ type writer[T any] struct {
 	producer *producer
 	txn      *transaction // nil outside one
 	spare    []output[T]
-	confirm func(*kgo.Record, error) // made once: naming a generic function allocates
+	confirm  func(*kgo.Record, error) // made once: naming a generic function allocates
 }
 
 // An output is a record on its way to the broker. It is also that record's context, which is how the promise finds the
@@ -109,16 +109,12 @@ func confirm[T any](r *kgo.Record, err error) {
 	if letGo(r); err == nil {
 		_ = m.Ack()
 	} else {
-		_ = m.Nack(stream.Fatal(o.txn.explain(writeError(r, err))))
+		_ = m.Nack(stream.Fatal(o.txn.explain(fmt.Errorf("sink: %w", kafka.WriteError(r, err)))))
 	}
 }
 
 // letGo drops a record's bytes, since the others of its allocation may live long.
 func letGo(r *kgo.Record) { r.Key, r.Value, r.Headers = nil, nil, nil }
-
-func writeError(r *kgo.Record, err error) error {
-	return fmt.Errorf("sink: writing to topic %q: %w", r.Topic, err)
-}
 
 // Flush has nothing to do: the client sends what it has without being asked.
 func (w *writer[T]) Flush(context.Context) error { return nil }

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,8 +21,10 @@ func (c *consumer) offerLedger() {
 	} else if c.isolation == 0 {
 		unfit = errors.New("the source reads uncommitted records, which may be aborted later; leave kgo.FetchIsolationLevel out")
 	}
-	c.ledger = ledger.Of(c.host)
-	c.ledger.Offer(c.Group, c.commit, c.hurry, unfit)
+	if c.ledger = ledger.Of(c.host); c.Store != nil {
+		c.ledger.Store = c.Store
+	}
+	c.ledger.Offer(c.Group, c.commit, c.throttle.Hurry, unfit)
 }
 
 // claimed reports whether a sink stores the positions. Replaying a record is then to double its outputs.
@@ -30,18 +33,11 @@ func (c *consumer) claimed() bool { return c.ledger.Committer != nil }
 // rolling reports whether the sink keeps outputs in memory until each commit, so that records stay in flight till then.
 func (c *consumer) rolling() bool { return c.claimed() && !c.host.Atomic }
 
-func (c *consumer) hurry() {
-	select {
-	case c.commitNow <- struct{}{}:
-	default:
-	}
-}
-
 // commitThroughSink has the sink commit what is done. The caller holds owner.
-func (c *consumer) commitThroughSink() error {
+func (c *consumer) commitThroughSink(context.Context) (changed bool, err error) {
 	c.committing.Store(true)
 	defer c.committing.Store(false)
-	all, books := c.owned(), &ledger.Books{GapLimit: c.gapLimit}
+	all, books := c.committable(), &ledger.Books{GapLimit: c.gapLimit, Session: c.session}
 	books.MemberID, books.Generation = c.client.GroupMetadata()
 	if id := kafka.Setting[string](c.settings, "InstanceID"); id != "" {
 		books.InstanceID = &id
@@ -49,7 +45,7 @@ func (c *consumer) commitThroughSink() error {
 	for _, p := range all {
 		a := &ledger.Account{ID: p.id, Epoch: p.tracker.Epoch(), Done: p.tracker.Position()}
 		c.mu.Lock()
-		a.Base, a.Stored, a.LeaderEpoch = p.base, p.committed, p.leaderEpoch
+		a.Base, a.Stored, a.LeaderEpoch, a.TopicID = p.base, p.committed, p.leaderEpoch, p.topicID
 		c.mu.Unlock()
 		books.Accounts = append(books.Accounts, a)
 	}
@@ -58,13 +54,13 @@ func (c *consumer) commitThroughSink() error {
 		if errors.Is(err, kerr.OffsetMetadataTooLarge) {
 			c.gapLimit /= 2
 		}
-		return err
+		return true, err
 	}
 	for i, a := range books.Accounts {
 		c.noteCommitted(a.ID, stored{Position: a.Done})
 		c.afterCommit(all[i], a)
 	}
-	return nil
+	return len(books.Changed()) > 0, nil
 }
 
 func (c *consumer) afterCommit(p *partition, a *ledger.Account) {
@@ -103,15 +99,4 @@ func (p *partition) releaseUncommitted() {
 		ch.free(int(ch.left))
 	}
 	p.uncommitted = nil
-}
-
-// unreadable deals with a gap map of ours that cannot be read, and returns an error if the partition must not be read.
-func (c *consumer) unreadable(id kafka.Partition, err error) error {
-	if !c.claimed() {
-		c.host.Log.Warn("records above the commit will be delivered again", "topic", id.Topic, "partition", id.Partition, "error", err)
-		return nil
-	}
-	err = fmt.Errorf("source: %v: %w, so outputs could be doubled; run the release that wrote it, or reset the group's offset", id, err)
-	c.host.Fail(err)
-	return err
 }

@@ -1,18 +1,17 @@
 package source
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/weir/weir/health"
+	"github.com/weir/weir/internal/host"
 	"github.com/weir/weir/internal/kafka"
-	"github.com/weir/weir/internal/ledger"
 )
 
 const (
@@ -21,8 +20,6 @@ const (
 	// commitLimit bounds one periodic commit, and lastCommitLimit all tries at a revoke or a stop.
 	commitLimit     = 15 * time.Second
 	lastCommitLimit = 5 * time.Second
-	// lastingFailure is how long commits must have failed for readiness to fail.
-	lastingFailure = 2 * time.Second
 )
 
 // commitLoop is the throttle: it commits at each interval, and sooner after a failure.
@@ -30,33 +27,9 @@ func (c *consumer) commitLoop() {
 	if c.ManualCommit || c.host.Atomic {
 		return
 	}
-	timer := time.NewTimer(c.CommitInterval)
-	defer timer.Stop()
-	var failingSince time.Time
-	for hurry := c.commitNow; ; {
-		select {
-		case <-timer.C:
-		case <-hurry:
-		case <-c.ctx.Done():
-			return
-		}
-		began := time.Now()
-		switch err := c.commitOnce(); {
-		case err == nil:
-			failingSince, hurry = time.Time{}, c.commitNow
-			c.clearCondition("commit")
-			timer.Reset(c.CommitInterval - time.Since(began))
-		case errors.Is(err, ledger.ErrClosed):
-			return
-		default:
-			failingSince, hurry = cmp.Or(failingSince, began), nil
-			failing := time.Since(failingSince)
-			if failing > lastingFailure && c.setCondition(health.Condition{Name: "commit", Detail: err.Error()}) {
-				c.host.Log.Warn("commits keep failing, and will be tried again", "error", err)
-			}
-			timer.Reset(min(20*time.Millisecond+failing/2, time.Second))
-		}
-	}
+	c.throttle.Run(c.ctx, c.CommitInterval, c.commitOnce, func(err error) {
+		c.host.Log.Warn("commits keep failing, and will be tried again", "error", err)
+	})
 }
 
 // commitOnce gives a commit that is under way at a stop a moment to be answered: if it were cancelled, it could reach
@@ -72,23 +45,40 @@ func (c *consumer) commitOnce() error {
 
 // commit stores the positions that have changed.
 func (c *consumer) commit(ctx context.Context) error {
-	if err := c.owner.lockWithin(ctx); err != nil {
+	if err := c.owner.LockWithin(ctx); err != nil {
 		return fmt.Errorf("source: committing: %w", err)
 	}
-	defer c.owner.unlock()
+	defer c.owner.Unlock()
+	commit := c.commitAlone
 	if c.claimed() {
-		return c.commitThroughSink()
+		commit = c.commitThroughSink
 	}
+	changed, err := commit(ctx)
+	if c.OnCommit != nil && (changed || err != nil) && !errors.Is(err, host.ErrClosed) {
+		c.protect("OnCommit", func() { c.OnCommit(err) })
+	}
+	return c.judge(err)
+}
+
+// committable returns the partitions whose positions are ours to store.
+func (c *consumer) committable() []*partition {
+	all := c.owned()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.DeleteFunc(all, func(p *partition) bool { return p.pauses&fenced != 0 })
+}
+
+func (c *consumer) commitAlone(ctx context.Context) (bool, error) {
 	changed := map[kafka.Partition]stored{}
-	for _, p := range c.owned() {
+	for _, p := range c.committable() {
 		position := p.tracker.Position()
 		c.mu.Lock()
 		if position.Offset >= 0 && !position.Equal(p.committed) {
-			changed[p.id] = stored{position, p.leaderEpoch}
+			changed[p.id] = stored{position, p.leaderEpoch, p.topicID}
 		}
 		c.mu.Unlock()
 	}
-	return c.save(ctx, changed)
+	return len(changed) > 0, c.save(ctx, changed)
 }
 
 // saveFirst stores the starts of partitions that are not tracked yet.
@@ -96,13 +86,16 @@ func (c *consumer) saveFirst(ctx context.Context, starts map[kafka.Partition]sto
 	if len(starts) == 0 {
 		return nil
 	}
-	c.owner.lock()
-	defer c.owner.unlock()
+	c.owner.Lock()
+	defer c.owner.Unlock()
 	return kafka.Persist(ctx, lastCommitLimit, isEvicted, func(ctx context.Context) error { return c.save(ctx, starts) })
 }
 
-// save commits positions to the group, with shorter gap maps if the broker wants them so. The caller holds owner.
+// save stores positions, with shorter gap maps if the broker wants them so. The caller holds owner.
 func (c *consumer) save(ctx context.Context, positions map[kafka.Partition]stored) error {
+	if c.session != nil && len(positions) > 0 {
+		return c.saveToStore(ctx, positions)
+	}
 	for len(positions) > 0 {
 		err := c.send(ctx, positions)
 		if err == nil {
@@ -119,7 +112,10 @@ func (c *consumer) save(ctx context.Context, positions map[kafka.Partition]store
 func (c *consumer) send(ctx context.Context, positions map[kafka.Partition]stored) (result error) {
 	offsets := map[kafka.Partition]kafka.Commit{}
 	for id, s := range positions {
-		gaps, _ := s.GapMap(c.gapLimit)
+		var gaps string
+		if c.session == nil {
+			gaps, _ = s.GapMap(c.gapLimit)
+		}
 		offsets[id] = kafka.Commit{EpochOffset: kgo.EpochOffset{Epoch: s.leaderEpoch, Offset: s.Offset}, Metadata: gaps}
 	}
 	resp, err := kafka.CommitOffsets(ctx, c.client.Client, offsets)
@@ -131,7 +127,7 @@ func (c *consumer) send(ctx context.Context, positions map[kafka.Partition]store
 			id := kafka.Partition{Topic: t.Topic, Partition: p.Partition}
 			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
 				result = fmt.Errorf("%v: %w", id, err)
-			} else if s, ok := positions[id]; ok {
+			} else if s, ok := positions[id]; ok && c.session == nil {
 				c.noteCommitted(id, s)
 			}
 		}
@@ -149,5 +145,5 @@ func (c *consumer) noteCommitted(id kafka.Partition, s stored) {
 
 // isEvicted reports whether a commit failed in a way that no retry by this member can mend.
 func isEvicted(err error) bool {
-	return errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.FencedMemberEpoch) || errors.Is(err, ledger.ErrClosed) || isFatal(err)
+	return errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.FencedMemberEpoch) || errors.Is(err, host.ErrClosed) || isFatal(err)
 }

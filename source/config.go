@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/resume"
 )
 
 // Config sets up a [Kafka] source.
@@ -24,11 +26,19 @@ type Config struct {
 
 	// Group is the consumer group.
 	Group string
+	// Name, in place of Group, makes this the only instance: it reads all partitions with no group, notices new ones
+	// within 5 s, and keeps its positions under that name in a store. A second instance with the name fences the first.
+	Name string
+	// Store, if set, keeps the positions, and is all that is consulted for them. With a Group they are copied to the
+	// group's offsets, for the tools that show lag. A sink that is a store, such as postgres.Sink, takes its place.
+	Store resume.Store
 	// Topics must exist at start.
 	Topics []string
 	// Pattern, in place of Topics, is a regular expression that a topic's whole name must match. New topics are
 	// noticed within 30 s.
 	Pattern string
+	// Partitions, with a Name, limits each of the Topics to these.
+	Partitions []int32
 
 	// Start is where to begin in a partition that has no stored position. The default is [Earliest].
 	Start Start
@@ -45,6 +55,8 @@ type Config struct {
 	CommitInterval time.Duration
 	// ManualCommit commits only at [Control.Commit], not even at a revoke or a stop.
 	ManualCommit bool
+	// OnCommit, if set, is called with the result of each attempt to store positions that have changed. It must be brief.
+	OnCommit func(error)
 	// Control, if set, steers the source while it runs.
 	Control *Control
 
@@ -82,8 +94,12 @@ func At(t time.Time) Start { return Start{at: &t} }
 
 func (c Config) check() error {
 	switch {
-	case c.Group == "":
-		return errors.New("the Group is empty; name the consumer group")
+	case c.Group == "" && c.Name == "":
+		return errors.New("the Group is empty; name the consumer group, or set Name and Store to read with none")
+	case c.Group != "" && c.Name != "":
+		return fmt.Errorf("the Group is %q and the Name is %q; set one of them", c.Group, c.Name)
+	case len(c.Partitions) > 0 && (c.Group != "" || c.Pattern != "" || slices.Min(c.Partitions) < 0):
+		return fmt.Errorf("the Partitions are %v; they must be 0 or more, and need a Name and Topics", c.Partitions)
 	case len(c.Topics) == 0 == (c.Pattern == ""):
 		return fmt.Errorf("the Topics are %q and the Pattern is %q; set one of them", c.Topics, c.Pattern)
 	case c.CommitInterval < 0:

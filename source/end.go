@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/internal/kafka"
@@ -49,7 +50,7 @@ func (c *consumer) atEnd(ctx context.Context, idle bool) bool {
 	for _, p := range unread {
 		c.passUnreadable(ctx, p)
 	}
-	if len(unread) == 0 {
+	if len(unread) == 0 && c.Group != "" {
 		c.waitForOthers(ctx, foreign)
 	}
 	c.asked = time.Now()
@@ -58,8 +59,8 @@ func (c *consumer) atEnd(ctx context.Context, idle bool) bool {
 
 // finish declares that all has been read, unless a revoke is under way or has just dropped some of it.
 func (c *consumer) finish() bool {
-	if c.group.tryLock() {
-		defer c.group.unlock()
+	if c.group.TryLock() {
+		defer c.group.Unlock()
 		unread, foreign := c.unfinished()
 		c.finished.Store(len(unread)+len(foreign) == 0)
 	}
@@ -90,13 +91,11 @@ func (c *consumer) passUnreadable(ctx context.Context, p *partition) {
 	c.mu.Lock()
 	at, paused := max(p.tracker.Next(), p.start), p.pauses != 0
 	c.mu.Unlock()
-	for at >= 0 && at < c.ends[p.id] && !paused {
-		next, err := kafka.Unreadable(ctx, c.client.Client, p.id, at, c.isolation)
-		if err != nil || next == at {
-			return
-		}
-		at = next
+	if at < 0 || paused {
+		return
 	}
+	// An error leaves it short of the end, to be tried again.
+	at, _ = kafka.Scan(ctx, c.client.Client, p.id, at, c.ends[p.id], c.isolation, func([]*kgo.Record) bool { return false })
 	if at >= c.ends[p.id] {
 		p.tracker.Advance(c.ends[p.id])
 	}
@@ -110,7 +109,7 @@ func (c *consumer) waitForOthers(ctx context.Context, foreign []kafka.Partition)
 	if (c.ManualCommit || c.host.Atomic) && c.endFlush != nil && time.Since(c.waitingSince) > othersLimit {
 		c.host.Fail(fmt.Errorf("source: another member of group %q keeps %v unfinished; give this run a group of its own", c.Group, foreign[0]))
 	}
-	c.hurry()
+	c.throttle.Hurry()
 	commits, err := c.fetchCommits(ctx, foreign)
 	if err != nil {
 		return
@@ -157,6 +156,9 @@ func (c *consumer) stopWaitingForOthers() {
 }
 
 func (c *consumer) fetchCommits(ctx context.Context, partitions []kafka.Partition) (map[kafka.Partition]stored, error) {
+	if c.session != nil {
+		return c.loadFromStore(ctx, partitions)
+	}
 	group := kmsg.NewOffsetFetchRequestGroup()
 	group.Group = c.Group
 	for topic, numbers := range kafka.ByTopic(slices.Values(partitions)) {

@@ -11,16 +11,17 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/host"
 	"github.com/weir/weir/internal/kafka"
 	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/resume"
 	"github.com/weir/weir/stream"
 )
 
-// Kafka returns the stream of records that a consumer group reads. Each partition's records come in order, and
+// Kafka returns the stream of records that a consumer group, or a single named consumer, reads.
+// Each partition's records come in order, and
 // partitions take turns. Only committed data is read, unless Conn says otherwise.
 func Kafka(config Config) stream.Stream[*kgo.Record] {
 	return stream.From(stream.SourceSpec[*kgo.Record]{
@@ -57,19 +58,21 @@ type consumer struct {
 
 	// owner is held from reading positions until their commit is answered, and while partitions are dropped. Neither
 	// franz-go nor the broker checks that a commit is from the partition's owner.
-	owner     lock
-	gapLimit  int // guarded by owner
-	commitNow chan struct{}
+	owner    kafka.Lock
+	gapLimit int // guarded by owner
+	throttle *host.Throttle
+	session  resume.Session // nil if the group keeps the positions
 	// group is held while the assignment changes, so that Close does not overlap a rebalance.
-	group     lock
+	group     kafka.Lock
 	shortfall error // guarded by group: why a run that has read all is not complete
 	dials     dialWatch
 
-	squeezed   atomic.Int32 // partitions paused for the budget
-	starved    atomic.Bool  // the poll loop is waiting for budget
-	committing atomic.Bool  // a sink is at work on a commit
-	lost       atomic.Int64 // offsets
-	finished   atomic.Bool  // UntilEnd has read all
+	squeezed    atomic.Int32 // partitions paused for the budget
+	starved     atomic.Bool  // the poll loop is waiting for budget
+	committing  atomic.Bool  // a sink is at work on a commit
+	lost        atomic.Int64 // offsets
+	finished    atomic.Bool  // UntilEnd has read all
+	storeFailed atomic.Bool
 
 	poller
 
@@ -94,7 +97,7 @@ func (c *consumer) defaults() []kgo.Opt {
 func newConsumer(h *host.Host, config Config) (_ *consumer, err error) {
 	c := &consumer{
 		Config: config, host: h, conn: kafka.Conn{Opts: config.Conn, Hooks: config.Hooks},
-		opened: make(chan struct{}), owner: newLock(), group: newLock(), commitNow: make(chan struct{}, 1), gapLimit: maxMetadata,
+		opened: make(chan struct{}), owner: kafka.NewLock(), group: kafka.NewLock(), throttle: host.NewThrottle(h), gapLimit: maxMetadata,
 		partitions: map[kafka.Partition]*partition{}, conditions: map[string]health.Condition{}, seeks: map[kafka.Partition]bool{},
 	}
 	c.budget.limit, c.budget.freed = h.Budget, make(chan struct{}, 1)
@@ -111,6 +114,7 @@ func newConsumer(h *host.Host, config Config) (_ *consumer, err error) {
 	c.sizer = newFetchSizer(max(h.Budget.Bytes/fetchShare, 1), c.settings)
 	host.Shared[kafka.Shared](h).Add(c.conn, c.reads, c.Pattern != "")
 	c.offerLedger()
+	h.Scopes = append(h.Scopes, host.Scope{Name: "kafka", Check: c.checkStore})
 	h.OnReport(c.report)
 	h.OnPressure(c.pressure)
 	return c, nil
@@ -130,7 +134,14 @@ func (c *consumer) open(ctx context.Context) (_ stream.Reader[*kgo.Record], err 
 	if !c.Control.attach(c) {
 		return nil, errors.New("its Control is in use by another source; give each its own")
 	}
-	opts := append(c.sizer.options(), c.groupOptions()...)
+	if err := c.openStore(ctx); err != nil {
+		c.Control.detach()
+		return nil, err
+	}
+	opts := c.sizer.options()
+	if c.Group != "" {
+		opts = append(opts, c.groupOptions()...)
+	}
 	opts = append(opts,
 		kgo.KeepControlRecords(), // so that the commit passes a transaction's marker
 		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
@@ -146,9 +157,12 @@ func (c *consumer) open(ctx context.Context) (_ stream.Reader[*kgo.Record], err 
 	if c.client, err = kafka.NewClient(kgo.NewClient, c.conn.Options("source", c.defaults(), opts...)); err != nil {
 		c.giveUp()
 		c.Control.detach()
-		return nil, err
+		return nil, errors.Join(err, c.closeStore(ctx))
 	}
 	close(c.opened)
+	if c.Group == "" {
+		c.background.Go(c.assignLoop)
+	}
 	c.background.Go(c.commitLoop)
 	c.background.Go(c.monitor)
 	return c, nil
@@ -156,22 +170,20 @@ func (c *consumer) open(ctx context.Context) (_ stream.Reader[*kgo.Record], err 
 
 // survey checks that the topics exist, and resolves the offsets that count from the start of the run.
 func (c *consumer) survey(ctx context.Context, client *kgo.Client) error {
-	topics, err := kafka.Describe(ctx, client, c.Topics...)
+	partitions, err := c.discover(ctx, client)
 	if err != nil {
 		return err
 	}
-	topics = slices.DeleteFunc(topics, func(t kmsg.MetadataResponseTopic) bool {
-		return !c.reads(*t.Topic) || t.IsInternal && c.Pattern != ""
-	})
-	if len(topics) == 0 {
+	if len(partitions) == 0 {
 		c.host.Log.Warn("no topic matches the pattern yet", "pattern", c.Pattern)
-	} else {
+	} else if c.Group != "" {
 		c.setCondition(health.Condition{Name: "group", Detail: "joining " + c.Group, Starting: true})
+	} else {
+		c.setCondition(health.Condition{Name: "positions", Detail: "loading", Starting: true})
 	}
 	if !c.UntilEnd && c.Start == Earliest() {
 		return nil
 	}
-	partitions := kafka.PartitionsOf(topics)
 	if c.ends, err = kafka.ListAll(ctx, client, kafka.ReadableEnd(c.isolation), partitions); err != nil {
 		return err
 	}
@@ -194,7 +206,7 @@ func (c *consumer) Close(ctx context.Context) error {
 	defer context.AfterFunc(ctx, c.giveUp)()
 	c.stop()
 	c.background.Wait()
-	c.group.lock()
+	c.group.Lock()
 	all := c.owned()
 	err := c.handOver(ctx, all)
 	left := c.describe()
@@ -205,33 +217,11 @@ func (c *consumer) Close(ctx context.Context) error {
 	if err == nil && c.host.Complete() {
 		err = c.shortfall
 	}
-	c.group.unlock()
+	c.group.Unlock()
 	c.Control.detach()
 	c.client.Shut(ctx)
+	if closeErr := c.closeStore(ctx); closeErr != nil {
+		return errors.Join(err, closeErr)
+	}
 	return err
-}
-
-// A lock is a mutex that is held across I/O. It is a channel so that a wait for it can be cancelled.
-type lock chan struct{}
-
-func newLock() lock    { return make(lock, 1) }
-func (l lock) lock()   { l <- struct{}{} }
-func (l lock) unlock() { <-l }
-
-func (l lock) tryLock() bool {
-	select {
-	case l <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
-func (l lock) lockWithin(ctx context.Context) error {
-	select {
-	case l <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

@@ -32,6 +32,7 @@ func (c *consumer) monitor() {
 		case <-c.ctx.Done():
 			return
 		}
+		c.tendGroup()
 		err := c.refreshEnds()
 		missing := c.missingTopic(errors.Is(err, kerr.UnknownTopicOrPartition))
 		if c.ctx.Err() != nil {
@@ -115,14 +116,11 @@ func (d *dialWatch) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net
 	}
 }
 
-// setCondition reports whether the condition is new.
-func (c *consumer) setCondition(condition health.Condition) bool {
+func (c *consumer) setCondition(condition health.Condition) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	isNew := !has(c.conditions, condition.Name)
 	condition.Starting = condition.Starting || c.conditions[condition.Name].Starting
 	c.conditions[condition.Name] = condition
-	return isNew
 }
 
 func (c *consumer) clearCondition(name string) {

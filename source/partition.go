@@ -26,7 +26,8 @@ const (
 	byUser uint8 = 1 << iota
 	byBudget
 	atEnd
-	halted // its position is out of range, and the run is ending
+	halted // its position is out of range, or it is fenced: what the client returns is dropped
+	fenced // the store has given it to another
 )
 
 // A partition is one epoch of one partition. The consumer's mu guards the fields below account.
@@ -41,6 +42,8 @@ type partition struct {
 	uncommitted []*chunk     // of a rolling transaction
 	leaderEpoch int32        // the latest seen, or -1
 	start, end  int64        // of the log, or -1
+	topicID     string       // if there is a store
+	mirrored    int64        // the offset that the group was last told, plus 1; guarded by group
 	pauses      uint8
 }
 
@@ -54,11 +57,23 @@ func (c *consumer) begin(id kafka.Partition, from ack.Position) *partition {
 		old.tracker.End(errMoved)
 		old.releaseUncommitted()
 		c.pause(old, ^byUser, false)
-		p.committed, p.start, p.end, p.pauses = old.committed, old.start, old.end, old.pauses
+		p.committed, p.start, p.end, p.pauses, p.topicID = old.committed, old.start, old.end, old.pauses, old.topicID
 		c.seek(p)
 	}
 	c.partitions[id] = p
 	return p
+}
+
+// firstOffset returns where the client is to begin. The caller holds mu.
+func (p *partition) firstOffset() kgo.Offset {
+	next := p.tracker.Next()
+	if next < 0 {
+		return kgo.NewOffset().AtStart()
+	}
+	if next != p.from.Offset { // the leader epoch is not of this offset
+		return kgo.NewOffset().At(next)
+	}
+	return kgo.NewOffset().At(next).WithEpoch(p.leaderEpoch)
 }
 
 // pause sets or clears reasons to pause. The caller holds mu.

@@ -14,7 +14,7 @@ func (c *consumer) awaitBudget(ctx context.Context) int {
 		defer ticker.Stop()
 		for impatient := false; !c.hasRoom(impatient) && ctx.Err() == nil; {
 			if c.host.Nudge(); c.rolling() && !c.committing.Load() {
-				c.hurry()
+				c.throttle.Hurry()
 			}
 			select {
 			case <-c.budget.freed:

@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/weir/weir/ack"
@@ -22,16 +23,18 @@ func Require[T any](sink Sink[T], check func(context.Context, Traits) error) Sin
 
 // buildScopes checks the scopes of a run that is otherwise built, and makes them its outermost parts.
 func (r *run) buildScopes() {
-	for _, scope := range r.Scopes {
+	for _, scope := range slices.Backward(r.Scopes) { // sinks first, as they may supply what a source lacks
 		if r.err() != nil {
 			return
 		}
 		if err := scope.Check(); err != nil {
 			r.note(fmt.Errorf("%w: %s: %w", ErrConfig, scope.Name, err))
 		}
-		r.parts = append(r.parts, part{scope.Name, func(ctx context.Context) (func(context.Context) error, error) {
-			return scope.Close, scope.Open(ctx)
-		}})
+		if scope.Open != nil {
+			r.parts = append(r.parts, part{scope.Name, func(ctx context.Context) (func(context.Context) error, error) {
+				return scope.Close, scope.Open(ctx)
+			}})
+		}
 		if scope.Finish != nil {
 			r.postponed = new(postponed)
 		}

@@ -48,6 +48,7 @@ type Host struct {
 	waits    atomic.Int32
 
 	shared    map[reflect.Type]any
+	reportMu  sync.Mutex
 	reporters []func(*health.Snapshot)
 	gauges    []func() int
 	holders   []func()
@@ -57,7 +58,8 @@ type Host struct {
 type Scope struct {
 	Name string
 	// Check is called once the whole pipeline is built.
-	Check       func() error
+	Check func() error
+	// Open and Close are both set, or neither.
 	Open, Close func(context.Context) error
 	// Finish, if set, is called when the stream has completed. Until it has succeeded no source hears of an ack.
 	Finish func(context.Context) error
@@ -116,12 +118,20 @@ func CanAckEarly(h *ack.Handle) bool {
 	return true
 }
 
-// OnReport registers a function that adds to each snapshot. It must answer from memory, from any goroutine.
-func (h *Host) OnReport(report func(*health.Snapshot)) { h.reporters = append(h.reporters, report) }
+// OnReport registers a function that adds to each snapshot, and may do so at any time. The function must answer from
+// memory, from any goroutine.
+func (h *Host) OnReport(report func(*health.Snapshot)) {
+	h.reportMu.Lock()
+	defer h.reportMu.Unlock()
+	h.reporters = append(h.reporters, report)
+}
 
 // Report adds what sources and sinks know to the snapshot.
 func (h *Host) Report(s *health.Snapshot) {
-	for _, report := range h.reporters {
+	h.reportMu.Lock()
+	reporters := h.reporters
+	h.reportMu.Unlock()
+	for _, report := range reporters {
 		report(s)
 	}
 }

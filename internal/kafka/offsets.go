@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -127,37 +126,4 @@ func EpochEnds(ctx context.Context, client *kgo.Client, epochs map[Partition]int
 		}
 	}
 	return ends
-}
-
-// Unreadable returns how far a partition holds nothing that a consumer at the isolation level would be given, from
-// an offset on. A consuming client passes aborted and compacted batches in silence, so a reader that waits for the
-// offset before an end would wait for ever.
-func Unreadable(ctx context.Context, client *kgo.Client, p Partition, from int64, isolation int8) (int64, error) {
-	topics, err := Describe(ctx, client, p.Topic)
-	if err != nil {
-		return from, err
-	}
-	i := slices.IndexFunc(topics[0].Partitions, func(m kmsg.MetadataResponseTopicPartition) bool { return m.Partition == p.Partition })
-	if i < 0 {
-		return from, kerr.UnknownTopicOrPartition
-	}
-	part := kmsg.NewFetchRequestTopicPartition()
-	part.Partition, part.FetchOffset, part.PartitionMaxBytes = p.Partition, from, 64<<10
-	req := kmsg.NewPtrFetchRequest()
-	req.IsolationLevel, req.MaxBytes = isolation, part.PartitionMaxBytes
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: p.Topic, TopicID: topics[0].TopicID, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
-	resp, err := req.RequestWith(ctx, client.Broker(int(topics[0].Partitions[i].Leader)))
-	if err != nil || len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0 {
-		return from, errors.Join(errors.New("fetching: no answer"), err)
-	}
-	opts := kgo.ProcessFetchPartitionOpts{Offset: from, KeepControlRecords: true, Topic: p.Topic, Partition: p.Partition}
-	if isolation != 0 {
-		opts.IsolationLevel = kgo.ReadCommitted()
-	}
-	decompressor, _ := client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
-	fetched, next := kgo.ProcessFetchPartition(opts, &resp.Topics[0].Partitions[0], decompressor, nil)
-	if len(fetched.Records) > 0 {
-		return fetched.Records[0].Offset, nil
-	}
-	return next, fetched.Err
 }

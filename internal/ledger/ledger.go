@@ -9,27 +9,28 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/weir/weir/ack"
 	"github.com/weir/weir/internal/host"
 	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/resume"
 )
 
 // Interval is the default time between the commits of a claimed ledger. Outputs are invisible until then.
 const Interval = 100 * time.Millisecond
 
-// ErrClosed is a Committer's answer once it has failed for good, which it has reported to the run itself.
-var ErrClosed = errors.New("ledger: the sink can commit no more")
-
 // A Committer stores the accounts' Done positions, which it may lower first. After an error nothing was stored, and
-// it is called again. Its context ends only when the run can wait no longer.
+// it is called again, unless the error is host.ErrClosed. Its context ends only when the run can wait no longer.
 type Committer func(context.Context, *Books) error
 
 // A Ledger is the run's one account of finished work. The zero value is that of a run with no source that offers one.
 type Ledger struct {
-	// Group is the consumer group that the positions belong to.
+	// Group is the source's consumer group, if it has one.
 	Group string
+	// Store, if set by the source or by the sink, keeps the positions in place of the group.
+	Store resume.Store
 	// Commit commits now and waits for the result. Hurry asks for a commit soon.
 	Commit func(context.Context) error
 	Hurry  func()
@@ -45,6 +46,8 @@ type Books struct {
 	Accounts []*Account
 	// GapLimit is the most bytes that a gap map may take.
 	GapLimit int
+	// Session is the open Store, if there is one.
+	Session resume.Session
 	// The source's identity in its group, which fences a commit by a member that has been replaced.
 	MemberID   string
 	Generation int32
@@ -56,6 +59,7 @@ type Account struct {
 	ID          kafka.Partition
 	Epoch       *ack.Epoch
 	LeaderEpoch int32
+	TopicID     string
 	// Base is where the epoch began, or what it last committed. Done is what it has finished.
 	Base, Done ack.Position
 	// Stored is what the store has. It differs from Base after a seek.
@@ -98,12 +102,27 @@ func (l *Ledger) Claim(h *host.Host, c Committer) error {
 	return nil
 }
 
-// Changed returns the accounts whose Done position is not what is stored.
+// Changed returns the accounts whose Done position is not what is stored, or has moved since a seek.
 func (b *Books) Changed() (changed []*Account) {
 	for _, a := range b.Accounts {
-		if a.Done.Offset >= 0 && !a.Done.Equal(a.Stored) {
+		if a.Done.Offset >= 0 && (!a.Done.Equal(a.Stored) || !a.Done.Equal(a.Base)) {
 			changed = append(changed, a)
 		}
 	}
 	return changed
+}
+
+// Gaps returns the gap map of Done, whole: to cut it would be to double outputs.
+func (a *Account) Gaps() string {
+	gaps, _ := a.Done.GapMap(math.MaxInt32)
+	return gaps
+}
+
+// Positions returns the changed accounts as a store keeps them.
+func (b *Books) Positions() map[resume.Key]resume.Position {
+	positions := map[resume.Key]resume.Position{}
+	for _, a := range b.Changed() {
+		positions[resume.Key(a.ID)] = resume.Position{Offset: a.Done.Offset, Gaps: a.Gaps(), LeaderEpoch: a.LeaderEpoch, TopicID: a.TopicID}
+	}
+	return positions
 }

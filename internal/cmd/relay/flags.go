@@ -43,7 +43,7 @@ func parseFlags(args []string) (*flags, error) {
 	set.DurationVar(&f.commitInterval, "commit-interval", 0, "the time between commits")
 	set.DurationVar(&f.sessionTimeout, "session-timeout", 0, "the group's session timeout")
 	set.BoolVar(&f.untilEnd, "until-end", false, "complete at the end offsets seen at start")
-	choice(set, &f.mode, "mode", "at-least-once", "exactly-once")
+	choice(set, &f.mode, "mode", "at-least-once", "exactly-once", "resume")
 	choice(set, &f.protocol, "protocol", "classic", "consumer")
 	choice(set, &f.onFailure, "on-failure", "stop", "skip", "dead-letter")
 	choice(set, &f.onLostData, "on-lost-data", "stop", "continue")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/weir/weir/resume"
 	"github.com/weir/weir/sink"
 	"github.com/weir/weir/source"
 	"github.com/weir/weir/stream"
@@ -49,10 +50,14 @@ func (f *flags) source() stream.Stream[*kgo.Record] {
 	if f.protocol == "consumer" {
 		conn = append(conn, kgo.ServerSideBalancer())
 	}
-	return source.Kafka(source.Config{
+	config := source.Config{
 		Conn: conn, Group: f.group, Topics: []string{f.from},
 		UntilEnd: f.untilEnd, CommitInterval: f.commitInterval, ContinueAfterLostData: f.onLostData == "continue",
-	})
+	}
+	if f.mode == "resume" {
+		config.Group, config.Name, config.Store = "", f.group, resume.Topic(f.from+".resume")
+	}
+	return source.Kafka(config)
 }
 
 func (f *flags) sink() stream.Sink[*kgo.Record] {

@@ -1,0 +1,163 @@
+package resume
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/host"
+	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/stream"
+)
+
+// MaxOpaque is the most bytes that a position of your own may have.
+const MaxOpaque = 256 << 10
+
+// ErrClosed is the result of an update that came after Close.
+var ErrClosed = errors.New("resume: the checkpoints are closed")
+
+// Checkpoints keeps the positions of a source of your own in a store. Its methods are safe from any goroutine.
+type Checkpoints struct {
+	session Session
+	host    *host.Host // nil outside a pipeline
+	stop    context.CancelFunc
+	stopped chan struct{}
+
+	mu      sync.Mutex
+	pending map[Key]Position
+	waiting []func(error)
+	err     error // why nothing more is saved
+}
+
+// Open begins to save updates at the interval, which is 5 s if it is 0. With the context of a source's Open, saves that
+// keep failing fail the pipeline's readiness, and being fenced stops it.
+func Open(ctx context.Context, store Store, consumer Consumer, interval time.Duration) (*Checkpoints, error) {
+	if store == nil || interval < 0 {
+		return nil, fmt.Errorf("resume: the store is nil, or the interval (%v) is negative", interval)
+	}
+	c := &Checkpoints{host: host.From(ctx), pending: map[Key]Position{}, stopped: make(chan struct{})}
+	onFenced, log := consumer.OnFenced, slog.Default()
+	consumer.OnFenced = func(fenced *FencedError) {
+		if c.fail(fenced); onFenced != nil {
+			onFenced(fenced)
+		}
+	}
+	var err error
+	if c.session, err = store.Open(ctx, consumer); err != nil {
+		return nil, err
+	}
+	if c.host != nil {
+		log = c.host.Log
+	}
+	throttle := host.NewThrottle(c.host)
+	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go func() {
+		defer close(c.stopped)
+		throttle.Run(ctx, cmp.Or(interval, 5*time.Second), func() error { return c.save(ctx) },
+			func(err error) { log.Warn("saves keep failing, and will be tried again", "error", err) })
+	}()
+	return c, nil
+}
+
+// Load takes the key over from any other instance, and returns its position, or nil if it has none. Call it before the
+// key's first update. It waits for the store to be loaded; an error never means that there is no position.
+func (c *Checkpoints) Load(ctx context.Context, key string) ([]byte, error) {
+	keys := []Key{{Topic: key}}
+	if err := c.session.Fence(ctx, keys); err != nil {
+		return nil, err
+	}
+	positions, err := c.session.Load(ctx, keys)
+	return positions[keys[0]].Opaque, err
+}
+
+// Update makes position the key's, at the next save. It does not block. If done is not nil it is called once: with nil
+// when this position or a later one is stored, or with the reason why none will be. A failed save is tried again.
+func (c *Checkpoints) Update(key string, position []byte, done func(error)) {
+	c.mu.Lock()
+	err := c.err
+	if err == nil && (len(position) == 0 || len(position) > MaxOpaque) {
+		err = fmt.Errorf("resume: the position of %q has %d bytes; it must have from 1 to %d", key, len(position), MaxOpaque)
+		defer c.fail(err)
+	} else if err == nil {
+		c.pending[Key{Topic: key}] = Position{Opaque: bytes.Clone(position)}
+		if done != nil {
+			c.waiting = append(c.waiting, done)
+		}
+	}
+	c.mu.Unlock()
+	if err != nil && done != nil {
+		done(err)
+	}
+}
+
+// Close saves the last updates, trying for as long as ctx allows but at most 5 s, and closes the store's session.
+func (c *Checkpoints) Close(ctx context.Context) error {
+	c.stop()
+	<-c.stopped
+	err := kafka.Persist(ctx, 5*time.Second, func(err error) bool { return errors.Is(err, host.ErrClosed) }, c.save)
+	if errors.Is(err, host.ErrClosed) {
+		if err = nil; c.host == nil {
+			err = c.err // a pipeline has been told already
+		}
+	}
+	c.end(cmp.Or(err, ErrClosed))
+	return errors.Join(err, c.session.Close(ctx))
+}
+
+func (c *Checkpoints) save(ctx context.Context) error {
+	c.mu.Lock()
+	positions, waiting, ended := c.pending, c.waiting, c.err != nil
+	c.pending, c.waiting = map[Key]Position{}, nil
+	c.mu.Unlock()
+	if len(positions) == 0 && len(waiting) == 0 {
+		if ended {
+			return host.ErrClosed
+		}
+		return nil
+	}
+	err := c.session.Save(ctx, positions)
+	if err == nil {
+		for _, done := range waiting {
+			done(nil)
+		}
+		return nil
+	}
+	c.mu.Lock()
+	maps.Copy(positions, c.pending)
+	c.pending, c.waiting = positions, append(waiting, c.waiting...)
+	ended = c.err != nil
+	c.mu.Unlock()
+	if _, fenced := errors.AsType[*FencedError](err); fenced || ended || stream.IsPermanent(err) {
+		c.fail(err)
+		return host.ErrClosed
+	}
+	return err
+}
+
+// fail ends the saving, and the pipeline with it.
+func (c *Checkpoints) fail(err error) {
+	if c.end(err) && c.host != nil {
+		c.host.Fail(err)
+	}
+}
+
+// end tells the updates that wait that they will not be saved, and reports whether this is the first reason.
+func (c *Checkpoints) end(reason error) (first bool) {
+	c.mu.Lock()
+	if first = c.err == nil; first {
+		c.err = reason
+	}
+	waiting, reason := c.waiting, c.err
+	c.pending, c.waiting = map[Key]Position{}, nil
+	c.mu.Unlock()
+	for _, done := range waiting {
+		done(reason)
+	}
+	return first
+}

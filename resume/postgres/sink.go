@@ -1,0 +1,206 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"maps"
+	"math"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/weir/weir/ack"
+	"github.com/weir/weir/health"
+	"github.com/weir/weir/internal/host"
+	"github.com/weir/weir/internal/kafka"
+	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/resume"
+	"github.com/weir/weir/stream"
+)
+
+const stageName = "postgres"
+
+// Sink writes a Kafka source's stream to the database exactly once, and is that source's store. At each CommitInterval
+// (100 ms by default), when the budget is full, and at a revoke, a stop and completion, it begins a transaction, calls
+// write with the values that are ready, in order, and commits them with their positions. Records that were filtered
+// out move the positions too.
+//
+// write must do all its work in the transaction, and neither end it nor keep the slice. It is called again with the
+// same values after a lost connection, a deadlock or a serialization failure, for as long as those last. Any other
+// error rolls back and stops the pipeline under every policy, so turn bad values away in an earlier stage.
+func Sink[T any](pool *pgxpool.Pool, write func(context.Context, pgx.Tx, []T) error, opts ...Option) stream.Sink[T] {
+	s := store{pool, newConfig(opts)}
+	return stream.NewSink(stream.SinkSpec[T]{
+		Name: stageName, Retries: true,
+		Prepare: func(ctx context.Context, _ stream.Traits) (func(context.Context) (stream.Writer[T], error), error) {
+			if write == nil || s.maxBatch < 1 {
+				return nil, fmt.Errorf("the function is nil, or MaxBatch (%d) is below 1", s.maxBatch)
+			}
+			h := host.From(ctx)
+			w := &writer[T]{store: s, host: h, write: write, seed: maphash.MakeSeed()}
+			w.pending = ledger.NewPending(h, func(r row[T]) (uint64, bool) { return r.key, true })
+			h.Scopes = append(h.Scopes, host.Scope{Name: stageName, Check: w.claim})
+			h.OnReport(w.report)
+			return func(context.Context) (stream.Writer[T], error) { return w, nil }, s.check()
+		},
+	})
+}
+
+type writer[T any] struct {
+	store
+	host    *host.Host
+	write   func(context.Context, pgx.Tx, []T) error
+	seed    maphash.Seed
+	pending *ledger.Pending[row[T]]
+	values  []T
+	dead    bool
+	calling atomic.Pointer[call]
+}
+
+// A row is a value with the key whose order it keeps: that of its record.
+type row[T any] struct {
+	value T
+	key   uint64
+}
+
+type call struct {
+	origin ack.Origin
+	since  time.Time
+}
+
+func (w *writer[T]) claim() error {
+	if w.host.Atomic {
+		return errors.New("the pipeline is one unit of work, and this sink commits as it goes; leave out Reduce and AllOrNothing")
+	}
+	l := ledger.Of(w.host)
+	if err := l.Claim(w.host, w.commit); err != nil {
+		return err
+	}
+	if l.Store != nil {
+		return errors.New("the source has a Store, but this sink is its store; leave that out")
+	}
+	l.Store = w.store
+	return nil
+}
+
+func (w *writer[T]) Write(ctx context.Context, m stream.Message[T]) error {
+	h, r, size := ack.FromContext(ctx), row[T]{value: m.Value}, 0
+	if record := kafka.Record(h.Whole()); record != nil {
+		r.key, size = maphash.Bytes(w.seed, record.Key), len(record.Value)
+	}
+	w.pending.Add(ctx, r, size, h)
+	_ = m.Ack() // a refusal means that the value will never be committed
+	return nil
+}
+
+func (w *writer[T]) Flush(context.Context) error { return nil }
+func (w *writer[T]) Close(context.Context) error { return nil }
+
+// commit is the source's committer.
+func (w *writer[T]) commit(ctx context.Context, books *ledger.Books) error {
+	if w.dead {
+		return host.ErrClosed
+	}
+	defer w.host.Wait()()
+	err := w.pending.Commit(books, func(rows []row[T]) error {
+		clear(w.values)
+		w.values = w.values[:0]
+		for i := range rows {
+			w.values = append(w.values, rows[i].value)
+		}
+		return w.transact(ctx, books)
+	})
+	if w.dead = stream.IsPermanent(err); w.dead {
+		w.host.Fail(err)
+		return host.ErrClosed
+	}
+	return err
+}
+
+// transact makes one attempt. Unless its error is permanent, nothing was committed.
+func (w *writer[T]) transact(ctx context.Context, books *ledger.Books) error {
+	s, positions := books.Session.(*session), books.Positions()
+	conn, err := w.pool.Acquire(ctx)
+	if err != nil {
+		return s.explain(err)
+	}
+	defer conn.Release() // which drops a connection that is still in its transaction
+	tx, err := conn.Begin(ctx)
+	if err != nil {
+		return s.explain(err)
+	}
+	defer tx.Rollback(ctx) //nolint:errcheck // it is too late after a commit, and a broken connection rolls back by itself
+	stamp, err := s.stage(ctx, tx, positions)
+	if err != nil {
+		return s.explain(err)
+	}
+	first := books.Changed()[0]
+	origin := ack.Origin{Topic: first.ID.Topic, Partition: first.ID.Partition, Offset: max(first.Base.Offset, 0)}
+	if err = w.call(ctx, tx, origin); err == nil {
+		if err = tx.Commit(ctx); err != nil && conn.Conn().IsClosed() {
+			conn.Release()
+			return resolve(ctx, s, slices.Collect(maps.Keys(positions)), stamp, err)
+		}
+	}
+	if _, panicked := errors.AsType[*stream.PanicError](err); err != nil && !panicked && (passing(err) || conn.Conn().IsClosed()) {
+		return errors.New("postgres: the transaction failed for a passing reason: " + reason(err))
+	} else if err != nil {
+		return stream.Permanent(&stream.Failure{Stage: stageName, Attempts: 1, Origins: []ack.Origin{origin},
+			Err: fmt.Errorf("writing %d values, from that offset on: %w", len(w.values), err)})
+	}
+	return nil
+}
+
+// reason describes a passing error without its text, which is user code's and may quote a value.
+func reason(err error) string {
+	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return "SQLSTATE " + answer.Code
+	}
+	return "the connection was lost"
+}
+
+func (w *writer[T]) call(ctx context.Context, tx pgx.Tx, origin ack.Origin) (err error) {
+	defer w.calling.Store(nil)
+	defer func() {
+		if value := recover(); value != nil {
+			err = &stream.PanicError{Value: value, Stack: debug.Stack()}
+		}
+	}()
+	for batch := range slices.Chunk(w.values, w.maxBatch) {
+		w.calling.Store(&call{origin, time.Now()})
+		if err := w.write(ctx, tx, batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// resolve waits until the database can say whether a commit that had no answer took effect.
+func resolve(ctx context.Context, s *session, keys []resume.Key, stamp time.Time, cause error) error {
+	var saved bool
+	err := kafka.Persist(ctx, math.MaxInt64, stream.IsPermanent, func(ctx context.Context) (err error) {
+		saved, err = s.saved(ctx, keys, stamp)
+		return err
+	})
+	if err != nil {
+		return stream.Permanent(fmt.Errorf("postgres: the outcome of a commit is unknown; the next run goes on from the table: %w", errors.Join(cause, err)))
+	}
+	if !saved {
+		return fmt.Errorf("postgres: a commit did not take effect: %w", cause)
+	}
+	return nil
+}
+
+// report fails liveness while a call has gone on past the max age.
+func (w *writer[T]) report(s *health.Snapshot) {
+	if c := w.calling.Load(); c != nil && w.host.MaxAge > 0 && time.Since(c.since) > w.host.MaxAge {
+		s.Overdue = append(s.Overdue, &health.MaxAgeError{Stage: stageName, Origin: c.origin, Age: time.Since(c.since), MaxAge: w.host.MaxAge})
+	}
+}
