@@ -3,14 +3,18 @@ module github.com/weir/weir
 go 1.26.0
 
 require (
+	github.com/emicklei/proto v1.14.3
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/reactivex/rxgo/v2 v2.5.0
 	github.com/stretchr/testify v1.12.1
+	github.com/twmb/avro v1.11.0
 	github.com/twmb/franz-go v1.22.5
 	github.com/twmb/franz-go/pkg/kadm v1.20.1
 	github.com/twmb/franz-go/pkg/kfake v0.0.0-20260918054303-01f206a7e32c
 	github.com/twmb/franz-go/pkg/kmsg v1.15.3
+	github.com/twmb/franz-go/pkg/sr v1.9.0
 	golang.org/x/time v0.16.0
+	google.golang.org/protobuf v1.36.12
 )
 
 require (
