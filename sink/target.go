@@ -27,6 +27,7 @@ const (
 type target struct {
 	topic     string
 	maxBytes  int
+	limitFrom string
 	compacted bool
 }
 
@@ -34,18 +35,23 @@ func (t *target) describe(ctx context.Context, client *kgo.Client) error {
 	if _, err := kafka.Describe(ctx, client, t.topic); err != nil {
 		return err
 	}
-	config := kafka.TopicConfig(ctx, client, t.topic)
-	t.maxBytes, t.compacted = defaultMaxBytes, strings.Contains(config["cleanup.policy"], "compact")
-	if n, err := strconv.Atoi(config["max.message.bytes"]); err == nil {
-		t.maxBytes = min(n, maxRecordBytes)
+	config, err := kafka.TopicSettings(ctx, client, t.topic)
+	if err != nil {
+		return err
 	}
+	n, err := strconv.Atoi(config["max.message.bytes"])
+	if t.limitFrom = "max.message.bytes"; err != nil {
+		own, _ := client.OptValue(kgo.ProducerBatchMaxBytes).(int32)
+		n, t.limitFrom = max(int(own), defaultMaxBytes), "assumed, as its settings may not be read; kgo.ProducerBatchMaxBytes raises it"
+	}
+	t.maxBytes, t.compacted = min(n, maxRecordBytes), strings.Contains(config["cleanup.policy"], "compact")
 	return nil
 }
 
 func (t *target) check(r *kgo.Record) error {
 	if size := kafka.Size(r) + batchOverhead + headerOverhead*len(r.Headers); size > t.maxBytes {
-		return stream.Permanent(fmt.Errorf("sink: the record takes %d bytes, and topic %q allows %d (max.message.bytes): %w",
-			size, t.topic, t.maxBytes, kerr.MessageTooLarge))
+		return stream.Permanent(fmt.Errorf("sink: the record takes %d bytes, and topic %q allows %d (%s): %w",
+			size, t.topic, t.maxBytes, t.limitFrom, kerr.MessageTooLarge))
 	}
 	if t.compacted && r.Key == nil {
 		return stream.Permanent(fmt.Errorf("sink: the record has no key, and topic %q is compacted: %w", t.topic, kerr.InvalidRecord))

@@ -124,21 +124,31 @@ func PartitionsOf(topics []kmsg.MetadataResponseTopic) (partitions []Partition) 
 	return partitions
 }
 
-// TopicConfig returns a topic's settings, or none if they cannot be read, as when ACLs forbid it.
+// TopicConfig is like TopicSettings, for a caller that treats every failure as a refusal.
 func TopicConfig(ctx context.Context, client *kgo.Client, topic string) map[string]string {
-	ctx, cancel := context.WithTimeout(ctx, topicLimit)
-	defer cancel()
+	config, _ := TopicSettings(ctx, client, topic)
+	return config
+}
+
+// TopicSettings returns a topic's settings, or none if the cluster refuses to tell, as when ACLs forbid it.
+func TopicSettings(ctx context.Context, client *kgo.Client, topic string) (map[string]string, error) {
 	req := kmsg.NewPtrDescribeConfigsRequest()
 	req.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic}}
 	config := map[string]string{}
-	if resp, err := req.RequestWith(ctx, client); err == nil {
-		for _, resource := range resp.Resources {
-			for _, c := range resource.Configs {
-				if c.Value != nil {
-					config[c.Name] = *c.Value
-				}
+	err := Persist(ctx, reachLimit, Refused, func(ctx context.Context) error {
+		resp, err := req.RequestWith(ctx, client)
+		if err != nil || len(resp.Resources) == 0 {
+			return err
+		}
+		for _, c := range resp.Resources[0].Configs {
+			if c.Value != nil {
+				config[c.Name] = *c.Value
 			}
 		}
+		return kerr.ErrorForCode(resp.Resources[0].ErrorCode)
+	})
+	if err != nil && !Refused(err) {
+		return nil, fmt.Errorf("reading the settings of topic %q: %w", topic, err)
 	}
-	return config
+	return config, nil
 }
