@@ -119,15 +119,29 @@ func (d *decoded) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m kg
 
 func TestFetchesOfCompressibleDataStaySmall(t *testing.T) {
 	t.Parallel()
-	c := kafkatest.Fake(t, kfake.NumBrokers(3))
-	s := sceneOn(t, c, c.Topic(3))
-	s.bulk(6000)
-	var total decoded
-	s.Hooks = func(string) []kgo.Hook { return []kgo.Hook{&total} }
-	s.each(func(ctx context.Context, r *kgo.Record) error {
-		if ahead := total.Load() - r.Offset*bulkSize; ahead > 12<<20 {
-			return fmt.Errorf("%d bytes are decompressed ahead", ahead)
-		}
-		return s.work(ctx, r)
-	}, stream.Budget(100_000, 16<<20)).Await("all is read", func(health.Snapshot) bool { return s.done.Len() == 6000 })
+	for name, test := range map[string]struct {
+		plain int // records that do not compress, and come first
+		most  int64
+	}{"from the start": {0, 4 << 20}, "all of a sudden": {500, 12 << 20}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := kafkatest.Fake(t, kfake.NumBrokers(3))
+			s := sceneOn(t, c, c.Topic(3))
+			plain := s.numbered(0, test.plain)
+			for _, r := range plain {
+				r.Value = make([]byte, bulkSize) // the cluster's own client does not compress
+			}
+			s.Produce(plain...)
+			s.bulk(6000)
+			var total decoded
+			s.Hooks = func(string) []kgo.Hook { return []kgo.Hook{&total} }
+			s.each(func(ctx context.Context, r *kgo.Record) error {
+				// The first fetch has nothing to go by.
+				if ahead := total.Load() - r.Offset*bulkSize; ahead > test.most && r.Offset > 1000 {
+					return fmt.Errorf("%d bytes are decompressed ahead", ahead)
+				}
+				return s.work(ctx, r)
+			}, stream.Budget(100_000, 16<<20)).Await("all is read", func(health.Snapshot) bool { return s.done.Len() == 6000+test.plain })
+		})
+	}
 }

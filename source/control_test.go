@@ -163,10 +163,10 @@ func TestSeekFromAStage(t *testing.T) {
 	s := newScene(t, 1, 10)
 	s.Control = new(source.Control)
 	s.each(func(ctx context.Context, r *kgo.Record) error {
-		if s.done.Len() == 5 {
-			assert.NoError(t, s.Control.Seek(s.partition(0), 3))
+		if err := s.work(ctx, r); err != nil || s.done.Len() != 6 {
+			return err
 		}
-		return s.work(ctx, r)
+		return s.Control.Seek(s.partition(0), 3)
 	})
 	s.awaitNoLag()
 	require.Equal(t, append(kafkatest.Span(0, 6), kafkatest.Span(3, 10)...), s.worked(0))
