@@ -2,6 +2,8 @@ package ack
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -30,8 +32,8 @@ type handleKey struct{}
 type handleContext Handle
 
 func (*handleContext) Deadline() (time.Time, bool) { return time.Time{}, false }
-func (c *handleContext) Done() <-chan struct{}     { return c.block.epoch.ctx.Done() }
-func (c *handleContext) Err() error                { return c.block.epoch.ctx.Err() }
+func (c *handleContext) Done() <-chan struct{}     { return c.block.context().Done() }
+func (c *handleContext) Err() error                { return c.block.context().Err() }
 
 // String keeps a printed context from showing the records behind it.
 func (c *handleContext) String() string { return "ack.Handle(" + (*Handle)(c).Origin().String() + ")" }
@@ -40,5 +42,55 @@ func (c *handleContext) Value(key any) any {
 	if key == (handleKey{}) {
 		return (*Handle)(c)
 	}
-	return c.block.epoch.ctx.Value(key)
+	return c.block.context().Value(key)
+}
+
+func (b *Block) context() context.Context {
+	if b.span == nil {
+		return b.epoch.ctx
+	}
+	b.span.once.Do(b.span.watch)
+	return b.span.ctx
+}
+
+// A span is the context of a join of several epochs, which ends with the last of them. It is made when first used.
+type span struct {
+	join  *Block
+	once  sync.Once
+	ctx   context.Context
+	stops []func() bool
+}
+
+func (s *span) watch() {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(s.join.epoch.ctx))
+	s.ctx = ctx
+	epochs := map[*Epoch]bool{}
+	for source := range s.join.At(0).Sources() {
+		epochs[source.block.epoch] = true
+	}
+	var left atomic.Int64
+	left.Store(int64(len(epochs)))
+	for e := range epochs {
+		ended := func() {
+			if left.Add(-1) == 0 {
+				cancel(context.Cause(e.ctx))
+			}
+		}
+		if e.ctx.Err() != nil {
+			ended()
+		} else {
+			s.stops = append(s.stops, context.AfterFunc(e.ctx, ended))
+		}
+	}
+}
+
+// unwatch keeps the epochs from holding on to a join that has settled.
+func (b *Block) unwatch() {
+	if b.span == nil || b.span.join != b {
+		return
+	}
+	b.span.once.Do(func() { b.span.ctx = b.epoch.ctx })
+	for _, stop := range b.span.stops {
+		stop()
+	}
 }

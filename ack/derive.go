@@ -20,7 +20,7 @@ func (h *Handle) Fork(n int) (*Block, bool) {
 		parent [1]*Handle
 	}{parent: [1]*Handle{h}}
 	fork.init(h.block.epoch, n, started)
-	fork.parents, fork.mixed, fork.weight = fork.parent[:], h.block.mixed, h.block.weight
+	fork.parents, fork.span, fork.weight = fork.parent[:], h.block.span, h.block.weight
 	return &fork.Block, true
 }
 
@@ -40,13 +40,14 @@ func Join(members []*Handle) *Handle {
 	join := &Block{parents: parents}
 	join.init(parents[0].block.epoch, 1, started)
 	join.weight = 0
+	mixed := false
 	for _, parent := range parents {
 		join.weight += parent.block.weight
-		join.mixed = join.mixed || parent.block.mixed || parent.block.epoch != join.epoch
+		mixed = mixed || parent.block.span != nil || parent.block.epoch != join.epoch
 	}
-	if join.mixed {
+	if mixed {
 		// The work must go on for the members whose epoch outlasts the others'.
-		join.epoch = join.epoch.root()
+		join.epoch, join.span = join.epoch.root(), &span{join: join}
 	}
 	return join.At(0)
 }
@@ -68,6 +69,7 @@ func (h *Handle) Split() bool {
 	if b := h.block; b.owner != nil || len(b.handles) > 1 || !h.claim(passed) {
 		return false
 	}
+	h.block.unwatch()
 	for _, member := range h.block.parents {
 		member.state.Store(started)
 	}

@@ -43,7 +43,7 @@ type Block struct {
 	outcome atomic.Pointer[error] // nil while all were acked; a nack outranks a release
 	owner   owner
 	parents []*Handle // of a fork or a join
-	mixed   bool      // the parents are of several epochs, and epoch is their root
+	span    *span     // set if the parents are of several epochs; epoch is then their root
 	weight  int
 }
 
@@ -111,7 +111,7 @@ func (h *Handle) Ack() error {
 // ack is settle's usual case, made quick.
 func (h *Handle) ack() error {
 	b := h.block
-	if b.mixed || b.epoch.phase.Load() == ended || !h.state.CompareAndSwap(started, acked) {
+	if b.span != nil || b.epoch.phase.Load() == ended || !h.state.CompareAndSwap(started, acked) {
 		return h.settle(nil)
 	}
 	if b.open.Add(-1) == 0 {
@@ -157,7 +157,7 @@ func (h *Handle) start() bool {
 func (h *Handle) Live() bool { return h == nil || h.live() }
 
 func (h *Handle) live() bool {
-	if h.block.mixed {
+	if h.block.span != nil {
 		for _, parent := range h.block.parents {
 			if parent.Live() {
 				return true
@@ -170,7 +170,7 @@ func (h *Handle) live() bool {
 
 // Epoch returns the epoch of the records behind the value, or nil if they are of several or untracked.
 func (h *Handle) Epoch() *Epoch {
-	if h == nil || h.block.mixed {
+	if h == nil || h.block.span != nil {
 		return nil
 	}
 	return h.block.epoch
@@ -217,7 +217,7 @@ func (h *Handle) Origin() Origin {
 }
 
 func (h *Handle) settle(outcome error) (err error) {
-	if h.block.epoch.phase.Load() == ended || h.block.mixed && !h.Live() {
+	if h.block.epoch.phase.Load() == ended || h.block.span != nil && !h.Live() {
 		outcome, err = ErrReleased, ErrStale
 	}
 	if !h.claim(finalState(outcome)) {
@@ -282,6 +282,7 @@ func (b *Block) finish() {
 	if b.owner != nil {
 		b.owner.finish(outcome)
 	}
+	b.unwatch()
 	for _, parent := range b.parents {
 		outcome := outcome
 		if parent.block.epoch.phase.Load() == ended {

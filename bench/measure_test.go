@@ -52,7 +52,8 @@ func (m *meter) stop()  { m.to = read() }
 func (m *meter) count(i, n int) {
 	if i == 1 {
 		m.start()
-	} else if i == n {
+	}
+	if i == n {
 		m.stop()
 	}
 }

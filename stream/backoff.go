@@ -68,6 +68,19 @@ type permanentError struct{ error }
 
 func (e permanentError) Unwrap() error { return e.error }
 
+// Unavailable marks an error as an outage of something that the call needs, and not the record's fault. The call is
+// tried again for as long as that lasts, with or without [Retry]. It returns nil for nil.
+func Unavailable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return unavailableError{err}
+}
+
+type unavailableError struct{ error }
+
+func (e unavailableError) Unwrap() error { return e.error }
+
 // Fatal marks an error that must stop the pipeline, whatever the retries and the policy. It returns nil for nil.
 func Fatal(err error) error {
 	if err == nil {

@@ -66,7 +66,7 @@ func (s *stage) keep(r *retry, err error) bool {
 	_, overdue := errors.AsType[*health.MaxAgeError](err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if r.attempts >= s.backoff.Attempts || overdue {
+	if _, unavailable := errors.AsType[unavailableError](err); r.attempts >= s.backoff.Attempts && !unavailable || overdue {
 		if s.failures == nil || s.outageAfter == 0 || s.splitting {
 			return false
 		}

@@ -8,7 +8,7 @@ import (
 )
 
 // A Codec decodes and encodes values of type T. Its methods must be safe from any goroutine. An error that is the
-// data's own must be marked with [stream.Permanent]; any other, such as a registry's outage, can be retried.
+// data's own must be marked with [stream.Permanent]; an outage, such as a registry's, with [stream.Unavailable].
 type Codec[T any] interface {
 	// Decode gets nil for a tombstone. It must not change the bytes.
 	Decode(context.Context, []byte) (T, error)

@@ -169,16 +169,16 @@ func Referenced(ctx context.Context, client *sr.Client, references []sr.SchemaRe
 	return schemas, err
 }
 
-// mark makes a refusal fatal, and leaves an outage to be retried. Neither is the record's fault.
+// mark makes a refusal fatal, and has an outage waited out. Neither is the record's fault.
 func mark(err error) error {
 	refusal, ok := errors.AsType[*sr.ResponseError](err)
 	if !ok {
-		return err
+		return stream.Unavailable(err)
 	}
 	status := refusal.StatusCode
 	err = fmt.Errorf("the registry answered %d: %w", status, err)
 	if status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError {
-		return err
+		return stream.Unavailable(err)
 	}
 	return stream.Fatal(err)
 }

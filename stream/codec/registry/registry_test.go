@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -89,9 +88,8 @@ func TestABadRecordFailsForGoodWithItsCause(t *testing.T) {
 // run decodes and encodes one record, under a policy that would skip it.
 func run(t *testing.T, c codec.Codec[order], data string) (failures []*stream.Failure, err error) {
 	var skipped streamtest.Collector[*stream.Failure]
-	retry := stream.Retry(stream.Backoff{Attempts: 5, Max: time.Millisecond})
-	orders := source.Decode(streamtest.NewSource(&kgo.Record{Value: []byte(data)}).Stream(), c, retry)
-	_, err = stream.Collect(t.Context(), stream.Map(orders, c.Encode, retry), stream.OnFailure(skipped.Sink()))
+	orders := source.Decode(streamtest.NewSource(&kgo.Record{Value: []byte(data)}).Stream(), c)
+	_, err = stream.Collect(t.Context(), stream.Map(orders, c.Encode), stream.OnFailure(skipped.Sink()))
 	return skipped.Values(), err
 }
 
