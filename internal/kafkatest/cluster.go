@@ -27,6 +27,8 @@ type Cluster struct {
 	Admin *kadm.Client
 	// Client writes each record to the partition that it names.
 	Client *kgo.Client
+	// RelayPath, if set, is the program that Relay starts.
+	RelayPath string
 
 	t testing.TB
 }

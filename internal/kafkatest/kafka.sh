@@ -3,6 +3,7 @@
 #
 #   kafka.sh start   start an empty broker and print the variables that point the tests at it
 #   kafka.sh stop    stop it and delete its data
+#   kafka.sh libs    print the folder of its jars
 #
 # WEIR_KAFKA_PORT (default 9092) is the plaintext port. The next three ports serve SASL/SCRAM over TLS, mutual TLS
 # and the controller. The plaintext port is a super user; the secured ports are subject to ACLs.
@@ -105,5 +106,6 @@ start() {
 
 case ${1:-} in
 start | stop) "$1" ;;
-*) echo "usage: $0 start|stop" >&2 && exit 2 ;;
+libs) fetch && echo "$libs" ;;
+*) echo "usage: $0 start|stop|libs" >&2 && exit 2 ;;
 esac

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -57,6 +59,17 @@ func (p *Proxy) Dialer() kgo.Opt {
 		}
 		return new(net.Dialer).DialContext(ctx, network, listener.Addr().String())
 	})
+}
+
+// Via returns the value of the relay's -via flag that sends it through the proxy.
+func (p *Proxy) Via() string {
+	var routes []string
+	for _, broker := range p.cluster.Addrs {
+		listener, err := p.listenerFor(broker)
+		require.NoError(p.t, err)
+		routes = append(routes, broker+"="+listener.Addr().String())
+	}
+	return strings.Join(routes, ",")
 }
 
 // Cut closes every open connection. Clients may connect again.

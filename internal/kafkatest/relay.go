@@ -1,6 +1,7 @@
 package kafkatest
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -38,14 +40,17 @@ func Main(m *testing.M) {
 }
 
 // buildRelay leaves the race detector out, so that the process's memory is what a user would see.
-var buildRelay = sync.OnceValues(func() (string, error) {
-	path := filepath.Join(buildDir, "relay")
-	out, err := exec.Command("go", "build", "-buildvcs=false", "-o", path, "github.com/weir/weir/internal/cmd/relay").CombinedOutput()
-	if err != nil {
+var buildRelay = sync.OnceValues(func() (string, error) { return BuildRelay(buildDir) })
+
+// BuildRelay builds the relay into a folder, with flags for the go command, and returns its path.
+func BuildRelay(dir string, flags ...string) (string, error) {
+	path := filepath.Join(dir, "relay")
+	args := slices.Concat([]string{"build", "-buildvcs=false", "-o", path}, flags, []string{"github.com/weir/weir/internal/cmd/relay"})
+	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building the relay: %w\n%s", err, out)
 	}
 	return path, nil
-})
+}
 
 // A Relay is internal/cmd/relay as a child process, which is killed with the test.
 type Relay struct {
@@ -61,7 +66,7 @@ func (c *Cluster) Relay(args ...string) *Relay {
 	c.t.Helper()
 	_, _ = buildRelay() // before the port is chosen, which is free only for now
 	listen := ClosedPort(c.t)
-	r := StartRelay(c.t, append([]string{"-brokers", strings.Join(c.Addrs, ","), "-listen", listen}, args...)...)
+	r := startRelay(c.t, c.RelayPath, append([]string{"-brokers", strings.Join(c.Addrs, ","), "-listen", listen}, args...)...)
 	r.listen = listen
 	return r
 }
@@ -69,13 +74,18 @@ func (c *Cluster) Relay(args ...string) *Relay {
 // StartRelay starts a relay with these arguments and no others.
 func StartRelay(t testing.TB, args ...string) *Relay {
 	t.Helper()
+	return startRelay(t, "", args...)
+}
+
+func startRelay(t testing.TB, instead string, args ...string) *Relay {
+	t.Helper()
 	require.NotEmpty(t, buildDir, "the package's TestMain must call kafkatest.Main")
 	path, err := buildRelay()
 	require.NoError(t, err)
 	stderr, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
 	require.NoError(t, err)
 	defer stderr.Close() //nolint:errcheck // the child has its own
-	r := &Relay{t: t, cmd: exec.Command(path, args...), stderr: stderr.Name(), done: make(chan struct{})}
+	r := &Relay{t: t, cmd: exec.Command(cmp.Or(instead, path), args...), stderr: stderr.Name(), done: make(chan struct{})}
 	r.cmd.Stderr = stderr
 	require.NoError(t, r.cmd.Start())
 	go func() {

@@ -13,7 +13,7 @@ import (
 
 type flags struct {
 	brokers, from, group, to, listen string
-	mode, id, protocol               string
+	mode, id, protocol, via          string
 	onFailure, onLostData            string
 	hangKey, failKey, dropKey        string
 	workers, copies, batch           int
@@ -39,6 +39,7 @@ func parseFlags(args []string) (*flags, error) {
 	set.StringVar(&f.dropKey, "drop-key", "", "a record with this key is filtered out")
 	set.IntVar(&f.copies, "copies", 0, "make this many outputs of each record, numbered in the header \"copy\"")
 	set.IntVar(&f.batch, "batch", 0, "group by this many or one minute, then flatten again")
+	set.StringVar(&f.via, "via", "", "reach brokers through proxies, given as BROKER=PROXY and separated by commas")
 	set.StringVar(&f.listen, "listen", "", "serve the health endpoints at this address")
 	set.DurationVar(&f.commitInterval, "commit-interval", 0, "the time between commits")
 	set.DurationVar(&f.sessionTimeout, "session-timeout", 0, "the group's session timeout")

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,6 +48,9 @@ func (f *flags) source() stream.Stream[*kgo.Record] {
 	if f.sessionTimeout > 0 {
 		conn = append(conn, kgo.SessionTimeout(f.sessionTimeout), kgo.HeartbeatInterval(min(f.sessionTimeout/4, 3*time.Second)))
 	}
+	if f.via != "" {
+		conn = append(conn, kgo.Dialer(f.dial))
+	}
 	if f.protocol == "consumer" {
 		conn = append(conn, kgo.ServerSideBalancer())
 	}
@@ -69,6 +73,15 @@ func (f *flags) sink() stream.Sink[*kgo.Record] {
 		return sink.ExactlyOnce(f.id, to)
 	}
 	return to
+}
+
+func (f *flags) dial(ctx context.Context, network, broker string) (net.Conn, error) {
+	for route := range strings.SplitSeq(f.via, ",") {
+		if proxy, ok := strings.CutPrefix(route, broker+"="); ok {
+			return new(net.Dialer).DialContext(ctx, network, proxy)
+		}
+	}
+	return nil, errors.New("-via has no proxy for " + broker)
 }
 
 func hasKey(r *kgo.Record, key string) bool { return key != "" && string(r.Key) == key }
