@@ -55,15 +55,15 @@ func (b *Block) context() context.Context {
 
 // A span is the context of a join of several epochs, which ends with the last of them. It is made when first used.
 type span struct {
-	join  *Block
-	once  sync.Once
-	ctx   context.Context
-	stops []func() bool
+	join   *Block
+	once   sync.Once
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	stops  []func() bool
 }
 
 func (s *span) watch() {
-	ctx, cancel := context.WithCancelCause(context.WithoutCancel(s.join.epoch.ctx))
-	s.ctx = ctx
+	s.ctx, s.cancel = context.WithCancelCause(context.WithoutCancel(s.join.epoch.ctx))
 	epochs := map[*Epoch]bool{}
 	for source := range s.join.At(0).Sources() {
 		epochs[source.block.epoch] = true
@@ -73,7 +73,7 @@ func (s *span) watch() {
 	for e := range epochs {
 		ended := func() {
 			if left.Add(-1) == 0 {
-				cancel(context.Cause(e.ctx))
+				s.cancel(context.Cause(e.ctx))
 			}
 		}
 		if e.ctx.Err() != nil {
