@@ -5,6 +5,7 @@ package chaos
 import (
 	"encoding/json"
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/internal/kafkatest"
@@ -109,9 +111,17 @@ func TestTheCheckerCatchesPlantedBugs(t *testing.T) {
 	}{
 		"an early ack": {modes[0], "sink/writer.go", "o.record.Topic = w.target.topic", "o.record.Topic = w.target.topic; _ = m.Ack()", killWithOutputsHeld, ErrLost},
 		"a wrong gap map": {modes[0], "ack/gapmap.go", "p.add(p.End()+gap, p.End()+gap+run)", "p.add(p.End(), p.End()+gap+run)", func(r *round) {
-			for range 4 { // any kill will do that finds a gap in the last commit
-				r.await("all partitions move", recoveryLimit, r.caughtUp(r.Ends(r.from)))
-				r.restart(r.any(), r.kill)
+			var backlog []*kgo.Record // of one key: ten seconds of work, which the other keys pass
+			for i := range 1000 {
+				backlog = append(backlog, &kgo.Record{Topic: r.from, Key: []byte("slow"), Value: fmt.Append(nil, "slow-", i)})
+			}
+			r.Produce(backlog...)
+			r.await("a gap map is committed", recoveryLimit, func() bool {
+				commit := r.Commits(r.group, r.from)[0]
+				return commit.Metadata != "" && r.Ends(r.from)[0]-commit.At > 1200
+			})
+			for range r.workers {
+				r.restart(r.workers[0], r.kill)
 			}
 		}, ErrLost},
 		"a skipped fence": {modes[2], "sink/session.go", "books.MemberID, books.Generation, books.InstanceID", `"", -1, nil`, func(r *round) {

@@ -90,8 +90,11 @@ func newRound(t *testing.T, k *kafkatest.Cluster, m mode, seed uint64, perSecond
 func (r *round) write(ctx context.Context, random *rand.Rand, perSecond int) {
 	for began := time.Now(); ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 		for n := r.written.Load(); n < int64(time.Since(began).Seconds()*float64(perSecond)); n = r.written.Add(1) {
-			p := random.Int64N(r.partitions.Load())
-			record := &kgo.Record{Topic: r.from, Partition: int32(p), Key: fmt.Append(nil, p, "-", random.IntN(200)), Value: strconv.AppendInt(nil, n, 10)}
+			p, key := random.Int64N(r.partitions.Load()), random.IntN(200)
+			if n%int64(2*perSecond) < 50 { // a burst of one key, which falls behind and leaves gaps
+				p, key = n/int64(2*perSecond)%4, 0
+			}
+			record := &kgo.Record{Topic: r.from, Partition: int32(p), Key: fmt.Append(nil, p, "-", key), Value: strconv.AppendInt(nil, n, 10)}
 			r.Client.Produce(context.Background(), record, func(*kgo.Record, error) {}) // the topic says what was written
 		}
 	}
