@@ -2,6 +2,7 @@ package source_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"sync/atomic"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/ack"
 	"github.com/weir/weir/health"
@@ -19,17 +21,17 @@ import (
 	"github.com/weir/weir/stream"
 )
 
-func TestStuckPartitionIsPausedAndTheOthersFlow(t *testing.T) {
+func TestPartitionBehindAnEndlessRetryIsPausedAndTheOthersFlow(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, 3, 0)
 	s.Produce(kafkatest.Numbered(s.topic, 0, 5000, 1)...)
-	call, open := gate(s.work)
-	job := s.byKey(8, func(ctx context.Context, r *kgo.Record) error {
-		if r.Partition == 0 {
-			return call(ctx, r)
+	var healed atomic.Bool
+	job := kafkatest.Start(t, stream.To(s.records(), stream.EachByKey(8, source.Key, func(ctx context.Context, r *kgo.Record) error {
+		if r.Partition == 0 && !healed.Load() {
+			return errors.New("down")
 		}
 		return s.work(ctx, r)
-	}, stream.Budget(200, 1<<20))
+	}, stream.Retry(stream.Backoff{Attempts: 1 << 30, Max: 10 * time.Millisecond})), stream.Budget(200, 1<<20)))
 	job.Await("the partition is paused", func(s health.Snapshot) bool { return len(s.Partitions) == 3 && s.Partitions[0].Paused })
 	s.fill(1, 1000)
 	s.fill(2, 1000)
@@ -37,7 +39,7 @@ func TestStuckPartitionIsPausedAndTheOthersFlow(t *testing.T) {
 		require.LessOrEqual(t, state.InFlight, 200)
 		return s.done.Len() == 2000
 	})
-	open()
+	healed.Store(true)
 	s.awaitNoLag()
 	s.requireOnce()
 }
@@ -144,4 +146,19 @@ func TestFetchesOfCompressibleDataStaySmall(t *testing.T) {
 			}, stream.Budget(100_000, 16<<20)).Await("all is read", func(health.Snapshot) bool { return s.done.Len() == 6000+test.plain })
 		})
 	}
+}
+
+func TestFetchLimitFollowsTheCompressionRatio(t *testing.T) {
+	t.Parallel()
+	s := fakeScene(t, 1, 0)
+	var limit atomic.Int32
+	s.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Observe: true, Count: -1, When: func(r kmsg.Request) bool {
+		limit.Store(r.(*kmsg.FetchRequest).MaxBytes)
+		return true
+	}})
+	s.Produce(&kgo.Record{Topic: s.topic, Value: make([]byte, 500_000)})
+	job := s.each(s.work)
+	job.Await("fetches of plain data have grown", func(health.Snapshot) bool { return limit.Load() > 1<<20 })
+	s.bulk(100)
+	job.Await("fetches of compressible data have shrunk", func(health.Snapshot) bool { return limit.Load() < 100<<10 })
 }

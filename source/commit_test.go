@@ -174,13 +174,15 @@ func TestDelayedCommitDoesNotOvertakeLaterOnes(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, 1, 100)
 	s.CommitInterval = time.Millisecond
-	trap := s.connect().Hold(kafkatest.Request, kmsg.OffsetCommit, 1)
+	proxy := s.connect()
+	trap, leave := proxy.Hold(kafkatest.Request, kmsg.OffsetCommit, 1), proxy.Hold(kafkatest.Request, kmsg.LeaveGroup, 1)
 	in := s.inbox()
 	in.Ack(100, kafkatest.Span(10, 100)...)
 	trap.Await(1)
 	in.Ack(100, kafkatest.Span(0, 10)...)
 	in.Cancel()
 	time.AfterFunc(300*time.Millisecond, trap.Release)
+	time.AfterFunc(600*time.Millisecond, leave.Release) // until it has left, the broker takes the member's commits
 	require.NoError(t, in.Wait())
 	require.Equal(t, map[int32]int64{0: 100}, s.committed())
 }
@@ -235,4 +237,30 @@ func TestAbortCancelsCallsAndCommitsWhatWasDone(t *testing.T) {
 	require.NoError(t, job.Wait())
 	require.Empty(t, failures.All())
 	require.Equal(t, ack.Position{Offset: 4}, s.position())
+}
+
+func TestCommitsNeverFallWhenAPartitionComesBack(t *testing.T) {
+	t.Parallel()
+	rebalancers(t, func(t *testing.T, protocol kgo.Opt) {
+		s := fakeScene(t, 2, 2000, protocol)
+		var commits [2]kafkatest.Journal[int64]
+		s.Fake.ControlKey(kmsg.OffsetCommit.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+			for _, p := range req.(*kmsg.OffsetCommitRequest).Topics[0].Partitions {
+				commits[p.Partition].Add(p.Offset)
+			}
+			return nil, nil, false
+		})
+		a := s.each(s.slowWork(time.Millisecond))
+		s.awaitWork(50)
+		b := s.each(s.slowWork(time.Millisecond))
+		b.AwaitPartitions(1)
+		b.Stop()
+		s.awaitNoLag()
+		for partition := range commits {
+			require.NotEmpty(t, commits[partition].All())
+			require.True(t, slices.IsSorted(commits[partition].All()), "%v", commits[partition].All())
+		}
+		require.Zero(t, a.Snapshot().InFlight)
+		s.requireOnce()
+	})
 }

@@ -72,11 +72,12 @@ func TestUnusableGapMapCostsAReplay(t *testing.T) {
 		return text
 	}
 	for name, metadata := range map[string]string{
-		"foreign":               "consumer-1-abc",
-		"damaged":               gaps(2, 8)[:len(gaps(2, 8))-1],
-		"of a later version":    strings.Replace(gaps(2, 8), "weir:1:", "weir:2:", 1),
-		"of another offset":     gaps(1, 8),
-		"beyond a log that cut": gaps(2, 11),
+		"foreign":            "consumer-1-abc",
+		"damaged":            strings.Replace(gaps(1, 8), ":1:1:", ":1:2:", 1),
+		"cut short":          gaps(2, 8)[:len(gaps(2, 8))-1],
+		"of a later version": strings.Replace(gaps(2, 8), "weir:1:", "weir:2:", 1),
+		"of another offset":  gaps(1, 8),
+		"beyond the log":     gaps(2, 11),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

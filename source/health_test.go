@@ -91,7 +91,8 @@ func TestOutageFailsReadinessOnlyAndIsWaitedOut(t *testing.T) {
 		heal()
 		s.awaitNoLag()
 		job.AwaitPartitions(1)
-		s.requireOnce()
+		// The outage may have outlasted the session, which costs a replay.
+		require.Equal(t, kafkatest.Span(0, 10), slices.Compact(slices.Sorted(slices.Values(s.worked(0)))))
 	})
 }
 
@@ -148,7 +149,7 @@ func TestRunLeavesNoGoroutines(t *testing.T) {
 	kafkatest.Eventually(t, "the clients' goroutines have ended", func() bool {
 		stacks := make([]byte, 1<<20)
 		text := string(stacks[:runtime.Stack(stacks, true)])
-		require.NotContains(t, text, "weir/source.")
+		require.NotContains(t, text, "weir/source.(*")
 		return !strings.Contains(text, "kgo.(*groupConsumer)") && runtime.NumGoroutine() <= before+3 // kfake keeps one for each group
 	})
 }

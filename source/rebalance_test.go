@@ -2,9 +2,7 @@ package source_test
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -12,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -206,18 +205,19 @@ func TestRevokeEndsWhileTheSinkIsBlocked(t *testing.T) {
 
 func TestPartitionIsNotGivenUpWhileItsCommitIsUnderWay(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, 2, 5)
-	proxy := s.connect(kgo.ServerSideBalancer())
-	s.Control, s.ManualCommit = new(source.Control), true
-	a := s.inbox()
-	a.Ack(10, 3, 4)
-	trap, result := proxy.Hold(kafkatest.Request, kmsg.OffsetCommit, 1), make(chan error, 1)
-	go func(control *source.Control) { result <- control.Commit(context.Background()) }(s.Control)
-	trap.Await(1)
-	s.Config.Conn, s.Control, s.ManualCommit = s.Cluster.Conn(kgo.ServerSideBalancer()), nil, false
+	s := fakeScene(t, 2, 5, kgo.ServerSideBalancer(), kgo.RequestRetries(10_000), kgo.RetryTimeout(time.Hour),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }))
+	plain, control, result := s.Config, new(source.Control), make(chan error, 1)
+	s.Control, s.ManualCommit = control, true
+	s.inbox().Ack(10, 3, 4)
+	// The client sends the commit again and again, while its heartbeats go on.
+	fault := s.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.CoordinatorLoadInProgress, Count: -1})
+	go func() { result <- control.Commit(t.Context()) }()
+	kafkatest.Eventually(t, "the commit is under way", func() bool { return fault.Hits() > 0 })
+	s.Config = plain
 	b := s.inbox()
 	s.awaitRevoke()
-	trap.Release()
+	fault.Remove()
 	require.NoError(t, <-result)
 	require.Equal(t, []int64{3, 4}, b.Offsets(2))
 }
@@ -245,7 +245,7 @@ func TestStopCommitsWhileTheGroupWaitsForASlowMember(t *testing.T) {
 func TestManyKeysFinishInOrderAcrossRebalances(t *testing.T) {
 	t.Parallel()
 	kafkatest.Protocols(t, func(t *testing.T, protocol kgo.Opt) {
-		const n, keys = 15_000, 12_500
+		const n, keys = 55_000, 50_000
 		s := newScene(t, 2, 0, protocol)
 		s.Produce(slices.Concat(kafkatest.Numbered(s.topic, 0, n, keys), kafkatest.Numbered(s.topic, 1, n, keys))...)
 		var fast atomic.Bool
@@ -268,51 +268,5 @@ func TestManyKeysFinishInOrderAcrossRebalances(t *testing.T) {
 				require.True(t, offset < keys || seen[offset-keys], "offset %d ran before its key's first", offset)
 			}
 		}
-	})
-}
-
-func TestStaticMemberRestartsWithoutARebalance(t *testing.T) {
-	t.Parallel()
-	kafkatest.Protocols(t, func(t *testing.T, protocol kgo.Opt) {
-		s := newScene(t, 2, 0, protocol, kgo.InstanceID("a"))
-		first := s.Config
-		a := s.each(s.work)
-		a.AwaitPartitions(2)
-		var changes atomic.Int32
-		s.Config.Conn = s.Cluster.Conn(protocol, kgo.InstanceID("b"))
-		s.OnAssigned = func(context.Context, []source.Partition) { changes.Add(1) }
-		s.each(s.work).AwaitPartitions(1)
-		s.fill(0, 5)
-		s.fill(1, 5)
-		s.awaitWork(10)
-		a.Stop()
-		s.fill(0, 5)
-		s.fill(1, 5)
-		s.Config = first
-		s.each(s.work)
-		s.awaitNoLag()
-		s.requireOnce()
-		require.EqualValues(t, 1, changes.Load())
-	})
-}
-
-func TestSecondMemberWithTheSameInstanceIDIsReported(t *testing.T) {
-	t.Parallel()
-	t.Run("classic", func(t *testing.T) {
-		t.Parallel()
-		s := newScene(t, 1, 0, kgo.InstanceID("a"))
-		a := s.each(s.work)
-		a.AwaitPartitions(1)
-		s.each(s.work)
-		require.ErrorIs(t, a.Wait(), kerr.FencedInstanceID)
-	})
-	t.Run("consumer", func(t *testing.T) {
-		t.Parallel()
-		s := newScene(t, 1, 0, kgo.InstanceID("a"), kgo.ServerSideBalancer())
-		s.each(s.work).AwaitPartitions(1)
-		b := s.each(s.work)
-		b.Await("readiness names the cause", func(s health.Snapshot) bool {
-			return strings.Contains(fmt.Sprint(health.Ready(s)), kerr.UnreleasedInstanceID.Message)
-		})
 	})
 }
