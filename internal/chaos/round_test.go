@@ -72,18 +72,22 @@ func newRound(t *testing.T, k *kafkatest.Cluster, m mode, seed uint64, perSecond
 		from: k.Topic(4), to: k.Topic(4), group: kafkatest.Name(), tally: map[string]int{},
 	}
 	k.NamedTopic(r.from+".dlq", 1)
-	r.partitions.Store(4)
-	ctx, cancel := context.WithCancel(context.Background())
-	var writer sync.WaitGroup
-	writer.Go(func() { r.write(ctx, rand.New(rand.NewPCG(seed, 1)), perSecond) })
-	r.stopWriting = func() { cancel(); writer.Wait() }
-	t.Cleanup(r.stopWriting)
+	r.startWriting(seed, perSecond)
 	r.join()
 	if m.mode != "resume" {
 		r.join()
 	}
 	r.await("the first records are committed", 3*time.Minute, r.caughtUp(map[int32]int64{0: 1, 1: 1, 2: 1, 3: 1}))
 	return r
+}
+
+func (r *round) startWriting(seed uint64, perSecond int) {
+	r.partitions.Store(4)
+	ctx, cancel := context.WithCancel(context.Background())
+	var writer sync.WaitGroup
+	writer.Go(func() { r.write(ctx, rand.New(rand.NewPCG(seed, 1)), perSecond) })
+	r.stopWriting = func() { cancel(); writer.Wait() }
+	r.t.Cleanup(r.stopWriting)
 }
 
 // write produces records at a steady rate. A key names its partition, so that it stays there when partitions are added.
