@@ -13,10 +13,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/internal/kafkatest"
 )
@@ -114,6 +116,18 @@ func counting(failed *atomic.Int64) func(*kgo.Record, error) {
 		}
 	}
 }
+
+// firstFetch starts the meter when a client first asks for records. At the first record would be too late: franz-go
+// has by then decoded a fetch of up to 50 MiB.
+type firstFetch struct{}
+
+func (firstFetch) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+	if m := running.Load(); m != nil && key == kmsg.Fetch.Int16() {
+		m.start()
+	}
+}
+
+func hooks(string) []kgo.Hook { return []kgo.Hook{firstFetch{}} }
 
 // seeds are all that any contender is told of the broker.
 func (in input) seeds(extra ...kgo.Opt) []kgo.Opt {

@@ -35,7 +35,9 @@ func (in input) tally(m *meter) *tally { return &tally{meter: m, n: in.records} 
 func (in input) check(t *tally) { require.Equal(in.b, in.records*in.size, t.bytes) }
 
 func (in input) source(group string) stream.Stream[*kgo.Record] {
-	return source.Kafka(source.Config{Conn: in.seeds(), Group: group, Topics: []string{in.topic}, CommitInterval: commitEvery, UntilEnd: true})
+	return source.Kafka(source.Config{
+		Conn: in.seeds(), Hooks: hooks, Group: group, Topics: []string{in.topic}, CommitInterval: commitEvery, UntilEnd: true,
+	})
 }
 
 func (in input) run(p *stream.Pipeline) { require.NoError(in.b, p.Run(context.Background())) }
@@ -44,7 +46,7 @@ func (in input) run(p *stream.Pipeline) { require.NoError(in.b, p.Run(context.Ba
 func (in input) bare(m *meter, group string, each func(*kgo.Client, *kgo.Record)) {
 	ctx, t := context.Background(), in.tally(m)
 	client, err := kgo.NewClient(in.seeds(kgo.ConsumerGroup(group), kgo.ConsumeTopics(in.topic), kgo.AutoCommitInterval(commitEvery),
-		kgo.ProducerBatchMaxBytes(2<<20))...)
+		kgo.ProducerBatchMaxBytes(2<<20), kgo.WithHooks(firstFetch{}))...)
 	require.NoError(in.b, err)
 	defer client.Close()
 	for t.seen < t.n {
@@ -79,6 +81,12 @@ func (in input) consumeWeir() contender {
 func BenchmarkConsume(b *testing.B) {
 	in := fill(b, cluster(b), usual(10_000_000))
 	compare(b, in.records, 0, in.consumeBare(), in.consumeWeir())
+}
+
+// BenchmarkConsumePeers has a smaller input, which the slowest peer gets through in seconds.
+func BenchmarkConsumePeers(b *testing.B) {
+	in := fill(b, cluster(b), usual(2_000_000))
+	compare(b, in.records, 0, in.consumeWeir(), in.consumeSarama(), in.consumeKafkaGo(), in.consumeWatermill())
 }
 
 func (in input) relayBare() contender {
@@ -162,7 +170,7 @@ func BenchmarkKeyedSlow(b *testing.B) {
 	for name, s := range map[string]shape{"uniform": usual(300_000), "zipf": skewed} {
 		b.Run(name, func(b *testing.B) {
 			in := fill(b, cluster(b), s)
-			compare(b, in.records, in.ideal(), in.keyedWeir(slowWorkers, slowCall))
+			compare(b, in.records, in.ideal(), in.keyedWeir(slowWorkers, slowCall), in.keyedByHash(slowWorkers, slowCall))
 		})
 	}
 }

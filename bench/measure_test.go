@@ -4,6 +4,8 @@ import (
 	"flag"
 	"runtime"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -43,9 +45,15 @@ func read() reading {
 	return reading{time.Now(), time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), memory.Mallocs}
 }
 
-type meter struct{ from, to reading }
+type meter struct {
+	from, to reading
+	started  sync.Once
+}
 
-func (m *meter) start() { m.from = read() }
+// running is the meter of the contender at work.
+var running atomic.Pointer[meter]
+
+func (m *meter) start() { m.started.Do(func() { m.from = read() }) }
 func (m *meter) stop()  { m.to = read() }
 
 // count is for a single goroutine to call with the number of each of n items, from 1.
@@ -69,7 +77,9 @@ func compare(b *testing.B, n int, ideal time.Duration, contenders ...contender) 
 		for i, c := range contenders {
 			runtime.GC()
 			var m meter
+			running.Store(&m)
 			c.run(&m)
+			running.Store(nil)
 			require.False(b, m.from.wall.IsZero() || m.to.wall.IsZero(), "%s did not time all its items", c.name)
 			wall, cpu := float64(m.to.wall.Sub(m.from.wall)), float64(m.to.cpu-m.from.cpu)
 			if i == 0 {

@@ -20,7 +20,8 @@ func (in input) onceBare() contender {
 	return in.writing("franz-go", func(m *meter, group, to string) {
 		ctx, t := context.Background(), in.tally(m)
 		session, err := kgo.NewGroupTransactSession(in.seeds(kgo.ConsumerGroup(group), kgo.ConsumeTopics(in.topic),
-			kgo.TransactionalID(group), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.MetadataMinAge(100*time.Millisecond))...)
+			kgo.TransactionalID(group), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.MetadataMinAge(100*time.Millisecond),
+			kgo.WithHooks(firstFetch{}))...)
 		require.NoError(in.b, err)
 		defer session.Close()
 		var failed atomic.Int64
