@@ -41,6 +41,9 @@ type Snapshot struct {
 	LostOffsets int64
 	// Partitions lists the partitions owned, by topic and number.
 	Partitions []Partition
+	// Stages lists the stages from the sources to the sinks, and then those of failure policies.
+	Stages []Stage
+	Counts Counts
 }
 
 // Oldest returns the partition with the oldest unsettled record, if there is one.
@@ -65,11 +68,17 @@ type Partition struct {
 	Lag int64
 	// DoneAhead counts the offsets above Committed that were done at that commit.
 	DoneAhead int64
+	// Uncommitted counts the offsets from Committed that are done now with no gap below them, and BehindGap those that
+	// are done now above a gap.
+	Uncommitted, BehindGap int64
 	// InFlight counts the records received and not settled.
 	InFlight int
 	// Oldest is the lowest unsettled offset, and OldestAge the time since that record was received.
 	Oldest    int64
 	OldestAge time.Duration
+	// HeldBy names the stage that is calling, retrying or has yet to settle that record. It is empty while the record
+	// waits in line, in a batch or for a broker.
+	HeldBy string
 	// Paused is true while the partition is not fetched, by request or for back pressure.
 	Paused bool
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/kafka"
 	"github.com/weir/weir/internal/ledger"
 )
@@ -30,6 +31,7 @@ type session struct {
 	endLimit time.Duration // the client would otherwise send a transaction's end for ever
 	group    *kgo.GroupTransactSession
 	active   bool
+	count    func(func(*health.Counts))
 	// unanswered is set when a request to end a transaction may have reached the broker with no answer.
 	unanswered atomic.Bool
 }
@@ -72,11 +74,23 @@ func (s *session) commit(ctx context.Context, books *ledger.Books) error {
 	committed, err := s.group.End(ctx, kgo.TryCommit)
 	if committed {
 		s.active = false
+		s.count(func(n *health.Counts) { n.Committed++ })
 		return nil
 	}
+	err = s.judge(ctx, err)
+	if _, unknown := errors.AsType[*UnknownOutcomeError](err); unknown {
+		s.count(func(n *health.Counts) { n.Unknown++ })
+	} else {
+		s.count(func(n *health.Counts) { n.Aborted++ })
+	}
+	return err
+}
+
+// judge returns the error for a transaction whose commit did not succeed.
+func (s *session) judge(ctx context.Context, err error) error {
 	unanswered := s.unanswered.Load()
 	// Ending again tells whether the session has aborted, or has lost track.
-	abortErr := s.abort(ctx)
+	abortErr := s.rollBack(ctx)
 	switch {
 	case err == nil && abortErr == nil:
 		return fmt.Errorf("%w: %w", errAborted, errRefused)
@@ -113,6 +127,11 @@ func (s *session) abort(ctx context.Context) error {
 	if !s.active {
 		return nil
 	}
+	s.count(func(n *health.Counts) { n.Aborted++ })
+	return s.rollBack(ctx)
+}
+
+func (s *session) rollBack(ctx context.Context) error {
 	s.active = false
 	ctx, cancel := context.WithTimeout(ctx, s.endLimit)
 	defer cancel()

@@ -91,6 +91,7 @@ func (t *transaction) open(ctx context.Context) error {
 		return err
 	}
 	t.session.id, t.session.endLimit = t.id, min(max(3*t.timeout, 3*time.Second), time.Minute)
+	t.session.count = t.host.Count
 	client := t.client.Load()
 	err = kafka.InitProducer(ctx, client.Client)
 	if err == nil && t.whole {

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/ack"
+	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/host"
 	"github.com/weir/weir/internal/kafka"
 	"github.com/weir/weir/stream"
@@ -22,6 +23,7 @@ func newSink[T any](role string, config config, encode encoder[T]) stream.Sink[T
 		Name: name, Retries: true,
 		Prepare: func(ctx context.Context, _ stream.Traits) (func(context.Context) (stream.Writer[T], error), error) {
 			w := &writer[T]{host: host.From(ctx), encode: encode, confirm: confirm[T], target: target{topic: config.topic}}
+			w.tracer, w.letters = host.Shared[kafka.Tracer](w.host), role == deadLetterRole
 			return w.open, w.prepare(name, role, config)
 		},
 	})
@@ -34,6 +36,8 @@ type writer[T any] struct {
 	target   target
 	producer *producer
 	txn      *transaction // nil outside one
+	tracer   *kafka.Tracer
+	letters  bool // it writes dead letters
 	spare    []output[T]
 	confirm  func(*kgo.Record, error) // made once: naming a generic function allocates
 }
@@ -45,6 +49,7 @@ type output[T any] struct {
 	record  kgo.Record
 	message stream.Message[T]
 	txn     *transaction
+	span    kafka.Span
 }
 
 func (w *writer[T]) prepare(name, role string, config config) error {
@@ -83,11 +88,18 @@ func (w *writer[T]) Write(ctx context.Context, m stream.Message[T]) error {
 	if err := w.encode(ctx, m.Value, &o.record); err != nil {
 		return err
 	}
+	if o.record.Topic = w.target.topic; w.tracer.Send != nil {
+		o.span = w.tracer.Send(ctx, &o.record, w.letters)
+	}
 	if err := w.target.check(&o.record); err != nil {
+		o.span.End(nil, err)
 		return err
 	}
-	o.record.Topic = w.target.topic
+	if w.letters {
+		w.host.Count(func(n *health.Counts) { n.DeadLetters++ })
+	}
 	if w.txn != nil && w.txn.pending != nil {
+		o.span.End(nil, nil)
 		w.txn.pending.Add(ctx, &o.record, kafka.Size(&o.record), ack.FromContext(ctx))
 		_ = m.Ack() // a refusal means that the output will never be committed
 		return nil
@@ -106,6 +118,7 @@ func confirm[T any](r *kgo.Record, err error) {
 	o := r.Context.(*output[T])
 	m := o.message
 	o.message = stream.Message[T]{}
+	o.span.End(r, err)
 	if letGo(r); err == nil {
 		_ = m.Ack()
 	} else {

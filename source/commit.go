@@ -54,6 +54,9 @@ func (c *consumer) commit(ctx context.Context) error {
 		commit = c.commitThroughSink
 	}
 	changed, err := commit(ctx)
+	if changed || err != nil {
+		c.host.CountCommit(err)
+	}
 	if c.OnCommit != nil && (changed || err != nil) && !errors.Is(err, host.ErrClosed) {
 		c.protect("OnCommit", func() { c.OnCommit(err) })
 	}

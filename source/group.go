@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/kafka"
 )
 
@@ -20,6 +21,7 @@ func (c *consumer) groupOptions() []kgo.Opt {
 		// Without it, records that a poll has returned could be tracked after their partition was revoked.
 		kgo.BlockRebalanceOnPoll(),
 		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, gained map[string][]int32) {
+			c.host.Count(func(n *health.Counts) { n.Rebalances++ })
 			if len(gained) == 0 {
 				c.clearCondition("group")
 			}
@@ -166,6 +168,7 @@ func (c *consumer) onLost(_ context.Context, _ *kgo.Client, lost map[string][]in
 	if len(gone) == 0 {
 		return
 	}
+	c.host.Count(func(n *health.Counts) { n.LostPartitions += int64(len(gone)) })
 	c.host.Log.Warn("partitions were lost: their next owner will repeat what is not committed", "partitions", len(gone))
 	if c.refuseIfAtomic(gone, errLost); c.finished.Load() {
 		c.host.Fail(fmt.Errorf("%w before its last records were committed: %v", errLost, gone[0].id))

@@ -113,7 +113,7 @@ func TestSnapshotDescribesEachPartition(t *testing.T) {
 	s := newScene(t, 1, 10)
 	in := s.inbox()
 	in.Ack(10, 3, 7)
-	want := health.Partition{Topic: s.topic, Committed: 3, End: 10, Lag: 7, DoneAhead: 5, InFlight: 2, Oldest: 3}
+	want := health.Partition{Topic: s.topic, Committed: 3, End: 10, Lag: 7, DoneAhead: 5, BehindGap: 5, InFlight: 2, Oldest: 3, HeldBy: "manual"}
 	matches := func(state health.Snapshot) bool {
 		got := state.Partitions[0]
 		require.Positive(t, got.OldestAge)

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/weir/weir/ack"
 	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/kafka"
 )
@@ -151,15 +152,14 @@ func (c *consumer) describe() []health.Partition {
 	all := c.owned()
 	described := make([]health.Partition, len(all))
 	for i, p := range all {
-		open := p.tracker.Unsettled()
+		open, done := p.tracker.Unsettled(), p.tracker.Position()
 		c.mu.Lock()
 		d := health.Partition{
 			Topic: p.id.Topic, Partition: p.id.Partition, Committed: p.committed.Offset, End: p.end,
 			Lag: max(0, p.end-max(p.committed.Offset, p.start, 0)), InFlight: open.Count, Oldest: -1, Paused: p.pauses != 0,
 		}
-		for _, r := range p.committed.Done {
-			d.DoneAhead += r.To - r.From
-		}
+		d.Uncommitted = max(0, done.Offset-max(p.committed.Offset, p.start, 0))
+		d.DoneAhead, d.BehindGap = offsetsIn(p.committed.Done), offsetsIn(done.Done)
 		c.mu.Unlock()
 		if open.Count > 0 {
 			d.Oldest, d.OldestAge = open.Oldest, time.Since(open.Received)
@@ -167,4 +167,11 @@ func (c *consumer) describe() []health.Partition {
 		described[i] = d
 	}
 	return described
+}
+
+func offsetsIn(ranges []ack.Range) (n int64) {
+	for _, r := range ranges {
+		n += r.To - r.From
+	}
+	return n
 }

@@ -69,7 +69,10 @@ type batching[T any, K comparable] struct {
 
 func batches[T any, K comparable](s Stream[T], k kind, spec batching[T, K], opts []Option) Stream[[]T] {
 	return hold(s, k, opts, func(st *stage, out *outlet[[]T]) holder[T] {
-		return newBatcher(st, out.watch, spec, func(values []T, handles []*ack.Handle) { out.send(values, ack.Join(handles)) })
+		return newBatcher(st, out.watch, spec, func(values []T, handles []*ack.Handle) {
+			st.count(out.watch, len(values))
+			out.send(values, ack.Join(handles))
+		})
 	})
 }
 

@@ -7,13 +7,15 @@ import "github.com/weir/weir/ack"
 func Merge[T any](streams ...Stream[T]) Stream[T] {
 	return Stream[T]{func(r *run) *outlet[T] {
 		q := newQueue[T](r, len(streams))
-		merged := flow{run: r, Traits: Traits{Finite: true}, droppable: true}
+		merged := flow{run: r, Traits: Traits{Finite: true}, droppable: true, intercepted: true}
 		for _, s := range streams {
 			in := s.open(r)
 			q.feed(in)
 			merged.Finite = merged.Finite && in.Finite
 			merged.Redelivers = merged.Redelivers || in.Redelivers
 			merged.droppable = merged.droppable && in.droppable
+			merged.intercepted = merged.intercepted && in.intercepted
+			merged.backlogs = append(merged.backlogs, in.backlogs...)
 			merged.upstream = append(merged.upstream, in.upstream...)
 		}
 		return q.outlet(merged)
@@ -38,13 +40,13 @@ func Buffer[T any](s Stream[T], size int) Stream[T] {
 // its own failure path, and a record that is redelivered goes to all again.
 func Broadcast[T any](sinks ...Sink[T]) Sink[T] {
 	return Sink[T]{func(in *outlet[T]) {
-		st := newStage(in.flow, kind{name: "broadcast"}, nil)
+		st := newStage(in.flow, kind{name: "broadcast", noCall: true}, nil)
 		if len(sinks) == 0 {
 			st.refuse("it has no sinks")
 		}
 		outs := branch(st, in, sinks...)
 		in.emit = func(v T, h *ack.Handle) {
-			if !st.accept(h) {
+			if st.count(in.watch, 1); !st.accept(h) {
 				return
 			}
 			if handles, ok := h.Fork(len(outs)); ok {
@@ -60,9 +62,10 @@ func Broadcast[T any](sinks ...Sink[T]) Sink[T] {
 // a Route too. Order holds within each. match must have no effects; it cannot fail but by a panic.
 func Route[T any](match func(T) bool, matched, other Sink[T]) Sink[T] {
 	return Sink[T]{func(in *outlet[T]) {
-		st := newStage(in.flow, kind{name: "route", pure: true, missing: match == nil}, nil)
+		st := newStage(in.flow, kind{name: "route", pure: true, noCall: true, missing: match == nil}, nil)
 		outs := branch(st, in, matched, other)
 		in.emit = func(v T, h *ack.Handle) {
+			st.count(in.watch, 1)
 			if yes, ok := ask(st, in.watch, match, v, h); yes {
 				outs[0].emit(v, h)
 			} else if ok {

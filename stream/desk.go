@@ -43,7 +43,8 @@ type parcel[T any] struct {
 type page[T any] [64]receipt[T]
 
 type receipt[T any] struct {
-	handle atomic.Pointer[ack.Handle] // nil before it is issued, and claimed after it is settled
+	handle atomic.Pointer[ack.Handle]      // nil before it is issued, and claimed after it is settled
+	ctx    atomic.Pointer[context.Context] // the interceptor's, if there is one
 	parcel parcel[T]
 	seen   time.Time // when the watchdog first saw it
 }
@@ -63,11 +64,19 @@ func newDesk[T any](s *stage, in *outlet[T]) *desk[T] {
 	r := s.run
 	d := &desk[T]{stage: s, watch: in.watch, settled: make(chan struct{})}
 	d.write = func(ctx context.Context, m Message[T]) (struct{}, error) { return struct{}{}, d.writer.Write(ctx, m) }
+	if s.interceptor != nil {
+		write := d.write
+		d.write = func(ctx context.Context, m Message[T]) (struct{}, error) {
+			m.receipt.ctx.Store(new(d.watch.intercepted))
+			return write(ctx, m)
+		}
+	}
 	d.open.Store(1)
+	s.tally.backlogs = append(s.tally.backlogs, d.backlog)
 	s.sweep = d.sweep
 	if s.unwatched {
 		in.emit = func(v T, h *ack.Handle) { d.open.Add(1); d.deliver(parcel[T]{value: v}, h) }
-		in.end = func() { d.flush(); d.finish() }
+		in.end = func() { d.flush(); d.ending.Store(true); d.finish() }
 		r.addLane(d.awaitSettled)
 		return d
 	}
@@ -87,6 +96,13 @@ func newDesk[T any](s *stage, in *outlet[T]) *desk[T] {
 	return d
 }
 
+func (d *desk[T]) backlog() int {
+	if d.ending.Load() {
+		return int(d.open.Load())
+	}
+	return max(0, int(d.open.Load())-1)
+}
+
 func (d *desk[T]) awaitSettled() {
 	select {
 	case <-d.settled:
@@ -102,7 +118,7 @@ func (d *desk[T]) deliver(p parcel[T], h *ack.Handle) {
 	}
 	for s.admit(d.watch, h) {
 		m := d.issue(p, h)
-		_, err := try(s, d.watch, d.write, m, h)
+		_, err := try(s, d.watch, &s.meter, d.write, m, h)
 		if err == nil {
 			return
 		}
@@ -143,7 +159,7 @@ func (d *desk[T]) flush() {
 	}
 	d.dirty = false
 	flush := func(ctx context.Context, w Writer[T]) (struct{}, error) { return struct{}{}, w.Flush(ctx) }
-	if _, err := try(s, d.watch, flush, d.writer, nil); err != nil && !errors.Is(err, errCrashed) && !s.run.Epoch.Ended() {
+	if _, err := try(s, d.watch, nil, flush, d.writer, nil); err != nil && !errors.Is(err, errCrashed) && !s.run.Epoch.Ended() {
 		s.stop(nil, newFailure(s, nil, err, 1))
 	}
 }

@@ -92,6 +92,7 @@ func (s *stage) giveUp(w *watch, h *ack.Handle, err error, attempts int) {
 	if s.run.Requeue != nil && s.run.Requeue(h, IsPermanent(err)) {
 		return
 	}
+	s.tally.givenUp.Add(1)
 	s.logRecord("a record failed and goes to the failure policy", h, attempts)
 	s.failures.push(w, f, h)
 }
@@ -140,6 +141,6 @@ func (r *run) buildPolicies(traits Traits) {
 	}
 	r.inPolicy, r.defaults.policy, r.sinkOptions = true, nil, nil
 	for _, lane := range r.policies {
-		lane.policy.attach(lane.queue.outlet(flow{run: r, Traits: traits}))
+		lane.policy.attach(lane.queue.outlet(flow{run: r, Traits: traits, intercepted: true}))
 	}
 }

@@ -54,9 +54,10 @@ func cutOff[T any](s Stream[T], k kind, opts []Option, wire func(*stage, *watch,
 		}
 		out.Finite, st.run.CutOff = true, st.name
 		in.end = sync.OnceFunc(in.end)
-		return wire(st, in.watch, out, func() {
+		take := wire(st, in.watch, out, func() {
 			st.haltWithUpstream()
 			in.end()
 		})
+		return func(v T, h *ack.Handle) { st.count(in.watch, 1); take(v, h) }
 	})
 }

@@ -24,6 +24,9 @@ func (m Message[T]) Context() context.Context {
 	if m.desk == nil {
 		return context.Background()
 	}
+	if ctx := m.receipt.ctx.Load(); ctx != nil {
+		return *ctx
+	}
 	return m.handle.Context(m.desk.stage.run.ctx)
 }
 

@@ -43,6 +43,7 @@ type settings struct {
 	budget       host.Load
 	log          *slog.Logger
 	sinceReceipt bool
+	intercept    func(context.Context, StageInfo) Interceptor
 }
 
 func defaultSettings() settings {

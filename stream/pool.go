@@ -64,11 +64,19 @@ func newPool[T, U any](s *stage, f flow, workers int, fn func(context.Context, T
 	p.crew.init(p.mu, workers)
 	p.window.init(p.mu)
 	s.sweep = p.sweep
+	s.tally.meters, s.tally.backlogs = nil, append(s.tally.backlogs, p.backlog)
 	for range workers {
-		w := r.newWatch()
-		r.addLane(func() { p.serve(w) })
+		w, m := r.newWatch(), new(meter)
+		s.tally.meters = append(s.tally.meters, m)
+		r.addLane(func() { p.serve(w, m) })
 	}
 	return p
+}
+
+func (p *pool[T, U]) backlog() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.line.len + p.parked + p.due.len + p.resting
 }
 
 // submit puts jobs in line, and returns once there is room for another.
@@ -113,7 +121,7 @@ func (p *pool[T, U]) close() {
 }
 
 // serve is one worker's life.
-func (p *pool[T, U]) serve(w *watch) {
+func (p *pool[T, U]) serve(w *watch, m *meter) {
 	defer p.results.close()
 	defer w.leave()
 	var j job[T]
@@ -125,7 +133,7 @@ func (p *pool[T, U]) serve(w *watch) {
 		}
 		started := p.ordered && p.startInOrder(&j)
 		p.mu.Unlock()
-		p.attempt(w, &j, &result, started)
+		p.attempt(w, m, &j, &result, started)
 		p.mu.Lock()
 		p.crew.calls++
 		more = p.finish(&j, &result)
@@ -184,7 +192,7 @@ func (p *pool[T, U]) startInOrder(j *job[T]) bool {
 }
 
 // attempt makes one call.
-func (p *pool[T, U]) attempt(w *watch, j *job[T], result *slot[U], started bool) {
+func (p *pool[T, U]) attempt(w *watch, m *meter, j *job[T], result *slot[U], started bool) {
 	s := p.stage
 	result.handle, result.state = j.handle, gone
 	if !started && (j.retry == nil && !s.admit(w, j.handle) || j.retry != nil && !s.readmit(w, j.handle)) {
@@ -194,7 +202,7 @@ func (p *pool[T, U]) attempt(w *watch, j *job[T], result *slot[U], started bool)
 		return
 	}
 	var err error
-	if result.value, err = try(s, w, p.fn, j.value, j.handle); err != nil {
+	if result.value, err = try(s, w, m, p.fn, j.value, j.handle); err != nil {
 		if j.retry = s.failed(w, j.handle, err, j.retry); j.retry != nil {
 			result.state = undecided
 		} else if s.halted.Load() && !s.finishing.Load() {

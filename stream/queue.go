@@ -1,7 +1,9 @@
 package stream
 
 import (
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/ack"
@@ -26,6 +28,8 @@ type queue[T any] struct {
 	window  window
 	writers int
 	asleep  bool
+	taken   int          // the length of the chunk in hand
+	begun   atomic.Int64 // how much of that chunk had been emitted at the last timed call
 }
 
 func newQueue[T any](r *run, writers int) *queue[T] {
@@ -44,7 +48,9 @@ func (q *queue[T]) feed(in *outlet[T]) {
 
 // outlet returns where the queue's values come out, on a goroutine of their own.
 func (q *queue[T]) outlet(f flow) *outlet[T] {
+	f.backlogs = append(slices.Clip(f.backlogs), q.length)
 	out := &outlet[T]{flow: f, watch: q.run.newWatch()}
+	out.watch.progress = func() { q.begun.Store(int64(out.index) + 1) }
 	q.run.addLane(func() { q.serve(out) })
 	return out
 }
@@ -110,6 +116,13 @@ func (q *queue[T]) empty() bool {
 	return len(q.items) == 0
 }
 
+// length counts the values that have not been emitted.
+func (q *queue[T]) length() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.items) + max(0, q.taken-int(q.begun.Load()))
+}
+
 // awaitRoom is the waiting half of push.
 func (q *queue[T]) awaitRoom(w *watch) {
 	q.mu.Lock()
@@ -143,7 +156,8 @@ func (q *queue[T]) take(spare []item[T]) (chunk []item[T], last bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	chunk, q.items = q.items, spare[:0]
-	q.asleep = len(chunk) == 0
+	q.asleep, q.taken = len(chunk) == 0, len(chunk)
+	q.begun.Store(0)
 	q.window.open()
 	return chunk, q.writers <= 0
 }
@@ -171,6 +185,7 @@ func (q *queue[T]) serve(out *outlet[T]) {
 			q.sleep(timer, due)
 		}
 	}
+	q.begun.Store(int64(len(chunk)))
 	out.end()
 }
 
@@ -203,7 +218,13 @@ func hold[T, U any](s Stream[T], k kind, opts []Option, wire func(*stage, *outle
 		q := newQueue[T](r, 1)
 		return fuse(behind(q, s), k, opts, func(st *stage, _ *outlet[T], out *outlet[U]) func(T, *ack.Handle) {
 			h := wire(st, out)
-			q.pause = func(last bool) time.Time { return h.emitDue(last || st.halted.Load() || r.MustEmit(h.held())) }
+			var held atomic.Int64
+			q.pause = func(last bool) time.Time {
+				due := h.emitDue(last || st.halted.Load() || r.MustEmit(h.held()))
+				held.Store(int64(h.held()))
+				return due
+			}
+			st.tally.backlogs = append(st.tally.backlogs, func() int { return int(held.Load()) })
 			st.sweep = q.nudge
 			r.OnNudge(q.nudge)
 			return h.adder()

@@ -48,8 +48,10 @@ func (s *stage) failed(w *watch, h *ack.Handle, err error, r *retry) *retry {
 		r = &retry{handle: h, since: time.Now()}
 	}
 	r.attempts++
+	s.tally.failed.Add(1)
 	_, fatal := errors.AsType[fatalError](err)
 	if !fatal && !IsPermanent(err) && s.keep(r, err) {
+		s.tally.retried.Add(1)
 		return r
 	}
 	s.forget(r)
@@ -159,6 +161,15 @@ func (s *stage) endVainBackoffs() {
 		if r.timer != nil && !s.wantsAgain(r.handle) && r.timer.Stop() {
 			r.timer.Reset(0)
 		}
+	}
+}
+
+// eachRetried calls found with each value that the stage is trying again.
+func (s *stage) eachRetried(found func(*stage, *ack.Handle)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for r := range s.pending {
+		found(s, r.handle)
 	}
 }
 

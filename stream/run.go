@@ -132,6 +132,8 @@ func (r *run) advance(phase health.Phase) {
 func (r *run) snapshot() health.Snapshot {
 	s := health.Snapshot{Name: r.defaults.name}
 	r.inspect(&s)
+	r.describeStages(&s)
+	r.Count(func(n *health.Counts) { s.Counts = *n })
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s.Phase = r.phase

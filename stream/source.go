@@ -56,12 +56,14 @@ func (e *Emitter[T]) Emit(v T, h *ack.Handle) {
 	if e.stage.run.intake.outages.Load() > 0 {
 		e.waitOutOutage()
 	}
+	e.stage.count(e.out.watch, 1)
 	e.out.send(v, h)
 	e.out.watch.leave()
 }
 
 // EmitAll is like Emit for each value in turn, with the block's handle of the same index, but is cheaper.
 func (e *Emitter[T]) EmitAll(values []T, handles *ack.Block) {
+	e.stage.count(e.out.watch, len(values))
 	e.out.sendAll(values, handles, e.wait)
 	e.out.watch.leave()
 }
@@ -78,7 +80,7 @@ func From[T any](spec SourceSpec[T]) Stream[T] { return from(spec, spec.Redelive
 func from[T any](spec SourceSpec[T], droppable bool) Stream[T] {
 	return Stream[T]{func(r *run) *outlet[T] {
 		f := flow{run: r, Traits: spec.Traits, droppable: droppable}
-		s := newStage(f, kind{name: cmp.Or(spec.Name, "source"), pure: true, missing: spec.Open == nil && spec.Prepare == nil}, nil)
+		s := newStage(f, kind{name: cmp.Or(spec.Name, "source"), pure: true, noCall: true, missing: spec.Open == nil && spec.Prepare == nil}, nil)
 		s.haltsOnDrain, r.volatile = true, r.volatile || !droppable
 		r.Sources++
 		out := &outlet[T]{flow: f.after(s), watch: r.newWatch()}

@@ -23,8 +23,9 @@ type stage struct {
 	failures *queue[*Failure] // nil to stop
 	// unwatched is true for a sink that waits on a broker, not on user code.
 	unwatched bool
-	// plain is true if a call needs no rate limit and no deadline.
-	plain bool
+	// plain is true if a call needs no rate limit, deadline or interceptor.
+	plain       bool
+	interceptor Interceptor
 	// reading is true while a source's Read runs.
 	reading atomic.Bool
 
@@ -40,6 +41,10 @@ type stage struct {
 	// sweep, if set, lets go of what the stage holds in vain. It runs when the stage halts, and at each look by the
 	// watchdog.
 	sweep func()
+
+	tally tally
+	_     [64]byte // other goroutines read the fields above
+	meter meter    // unless the stage has workers
 }
 
 func newStage(in flow, k kind, opts []Option) *stage {
@@ -54,7 +59,7 @@ func newStage(in flow, k kind, opts []Option) *stage {
 	}
 	for _, opt := range opts {
 		if opt.apply == nil || opt.reach == onlyPipeline {
-			s.refuse("an option is the zero value, or is for a whole pipeline; give Drain, Budget, Logger and MaxAgeSinceReceipt to To")
+			s.refuse("an option is the zero value, or is for a whole pipeline; give Intercept, Drain, Budget, Logger and MaxAgeSinceReceipt to To")
 		} else if err := opt.apply(&s.settings); err != nil {
 			s.refuse("%v", err)
 		}
@@ -68,7 +73,11 @@ func newStage(in flow, k kind, opts []Option) *stage {
 	if r.stages = append(r.stages, s); len(r.stages) == math.MaxUint16 {
 		s.refuse("a pipeline has room for %d stages", math.MaxUint16-1)
 	}
-	s.plain = s.limiter == nil && s.timeout == 0 && !s.nackOverdue
+	if s.intercept != nil && !k.noCall {
+		s.check(func() error { s.interceptor = s.intercept(r.ctx, StageInfo{s.name, !in.intercepted}); return nil })
+	}
+	s.plain = k.noCall || s.limiter == nil && s.timeout == 0 && !s.nackOverdue && s.interceptor == nil
+	s.tally.meters, s.tally.backlogs = []*meter{&s.meter}, slices.Clip(in.backlogs)
 	s.id = uint16(len(r.stages))
 	s.ctx, s.cancel = context.WithCancel(r.ctx)
 	s.failures = r.failureQueue(s)
@@ -169,12 +178,13 @@ func ask[T, U any](s *stage, w *watch, fn func(T) U, v T, h *ack.Handle) (u U, o
 // begin is the fast path of a first attempt. If it returns a context, make the call, leave a panic to the outlet, and
 // give an error to persist. If it returns nil, give persist errNotTried.
 func (s *stage) begin(w *watch, h *ack.Handle) context.Context {
-	if !s.plain || s.halted.Load() || s.streak.Load() != 0 {
+	if !s.plain || s.halted.Load() || s.streak.Load() != 0 || s.meter.isDue() {
 		return nil
 	}
 	if h != nil && (s.pure && !h.Live() || !s.pure && !h.Start()) {
 		return nil
 	}
+	s.meter.calls++
 	w.enter(s, h)
 	return h.Context(s.run.ctx)
 }
@@ -186,8 +196,8 @@ var (
 	errGoexit  = errors.New("runtime.Goexit was called")
 )
 
-// try makes one attempt at a call.
-func try[T, U any](s *stage, w *watch, fn func(context.Context, T) (U, error), v T, h *ack.Handle) (u U, err error) {
+// try makes one attempt at a call. With no meter, the call is not one for a value, and is not counted or intercepted.
+func try[T, U any](s *stage, w *watch, m *meter, fn func(context.Context, T) (U, error), v T, h *ack.Handle) (u U, err error) {
 	returned := false
 	defer func() {
 		if !returned {
@@ -197,10 +207,10 @@ func try[T, U any](s *stage, w *watch, fn func(context.Context, T) (U, error), v
 	}()
 	ctx := h.Context(s.run.ctx)
 	w.enter(s, h)
-	if !s.plain {
-		u, err = withDeadline(ctx, s, fn, v)
-	} else {
+	if s.plain && m != nil && m.skip() {
 		u, err = fn(ctx, v)
+	} else {
+		u, err = observe(ctx, s, w, m, fn, v)
 	}
 	returned = true
 	return u, err
@@ -239,7 +249,7 @@ func persist[T, U any](s *stage, w *watch, fn func(context.Context, T) (U, error
 			s.forget(r)
 			return u, false
 		}
-		u, err = try(s, w, fn, v, h)
+		u, err = try(s, w, &s.meter, fn, v, h)
 	}
 	s.succeeded(r)
 	return u, true
@@ -259,6 +269,7 @@ func (s *stage) crashed(h *ack.Handle, value any) {
 	if exited {
 		value = errGoexit
 	}
+	s.tally.failed.Add(1)
 	s.stop(h, newFailure(s, h, &PanicError{Value: value, Stack: debug.Stack()}, 1))
 	if exited { // this goroutine is ending, so a drain would wait in vain
 		s.run.abort()

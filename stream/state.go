@@ -151,6 +151,9 @@ func stateful[T, U, S any](s Stream[T], k kind, opts []Option, wire func(*stage,
 			if !st.accept(h) {
 				return
 			}
+			if k.noCall {
+				st.count(in.watch, 1)
+			}
 			if !st.perEpoch || h == nil {
 				step(whole, v, h)
 				return

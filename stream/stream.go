@@ -32,6 +32,10 @@ type flow struct {
 	// droppable is true while values can be dropped at no cost: no call with effects has been made for them, and
 	// their source still has them.
 	droppable bool
+	// intercepted is true if every value has been through an intercepted call.
+	intercepted bool
+	// backlogs count the values in the queues since the last stage.
+	backlogs []func() int
 }
 
 func (s Stream[T]) open(r *run) *outlet[T] {
@@ -54,6 +58,7 @@ func (s Sink[T]) attach(in *outlet[T]) {
 func (f flow) after(s *stage) flow {
 	f.upstream = append(slices.Clip(f.upstream), s)
 	f.droppable = f.droppable && s.pure
+	f.intercepted, f.backlogs = f.intercepted || s.interceptor != nil, nil
 	return f
 }
 

@@ -43,7 +43,7 @@ type latest[T any] struct {
 func (l *latest[T]) adder() func(T, *ack.Handle) { return l.add }
 
 func (l *latest[T]) add(v T, h *ack.Handle) {
-	if !l.stage.accept(h) {
+	if l.stage.count(l.out.watch, 1); !l.stage.accept(h) {
 		return
 	}
 	if l.holding {

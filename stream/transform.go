@@ -48,17 +48,17 @@ func Throttle[T any](s Stream[T], l Limiter, opts ...Option) Stream[T] {
 // fail but by a panic.
 func Filter[T any](s Stream[T], keep func(T) bool, opts ...Option) Stream[T] {
 	return fuse(s, kind{name: "filter", pure: true, noCall: true, missing: keep == nil}, opts, func(st *stage, in, out *outlet[T]) func(T, *ack.Handle) {
-		w := in.watch
+		w, timed := in.watch, func(_ context.Context, v T) (bool, error) { return keep(v), nil }
 		return func(v T, h *ack.Handle) {
-			if st.begin(w, h) == nil {
-				if !st.accept(h) {
-					return
-				}
-				w.enter(st, h)
-			}
-			if keep(v) {
-				out.emit(v, h)
+			kept, ok := false, true
+			if st.begin(w, h) != nil {
+				kept = keep(v)
 			} else {
+				kept, ok = call(st, w, timed, v, h)
+			}
+			if kept {
+				out.emit(v, h)
+			} else if ok {
 				done(h)
 			}
 		}
@@ -81,9 +81,9 @@ func FlatMap[T, U any](s Stream[T], fn func(context.Context, T) ([]U, error), op
 // Flatten passes on the elements of each slice, in order. The slice settles after the last of them, and is acked at
 // once if it is empty. So if one element fails, the failure is of every record behind the slice.
 func Flatten[T any](s Stream[[]T], opts ...Option) Stream[T] {
-	return fuse(s, kind{name: "flatten", noCall: true}, opts, func(st *stage, _ *outlet[[]T], out *outlet[T]) func([]T, *ack.Handle) {
+	return fuse(s, kind{name: "flatten", noCall: true}, opts, func(st *stage, in *outlet[[]T], out *outlet[T]) func([]T, *ack.Handle) {
 		return func(parts []T, h *ack.Handle) {
-			if st.accept(h) {
+			if st.count(in.watch, 1); st.accept(h) {
 				spread(parts, h, out)
 			}
 		}

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
@@ -15,14 +16,17 @@ type watch struct {
 	word   atomic.Uint64 // a count, and in the low 16 bits the stage's id or 0
 
 	// The goroutine's own copies.
-	ownHandle *ack.Handle
-	ownWord   uint64
+	ownHandle   *ack.Handle
+	ownWord     uint64
+	meters      []*meter        // of the stages that it has called
+	progress    func()          // if set, it runs before each timed call
+	intercepted context.Context // of the call that it is in, if there is an interceptor
 
 	// The watchdog's.
 	seen  mark
 	since time.Time
 
-	_ [56]byte // to two cache lines, which no other goroutine writes
+	_ [72]byte // to three cache lines, which no other goroutine writes
 }
 
 // A mark is different for each call.
@@ -48,7 +52,10 @@ func (w *watch) setStage(id uint16) {
 }
 
 func (w *watch) leave() {
-	if w == nil || uint16(w.ownWord) == 0 {
+	if w == nil {
+		return
+	}
+	if w.publish(); uint16(w.ownWord) == 0 {
 		return
 	}
 	w.setStage(0)

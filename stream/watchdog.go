@@ -47,6 +47,7 @@ func (r *run) patrol(stop <-chan struct{}) {
 		}
 		for _, s := range r.stages {
 			s.tidy()
+			s.tally.timeNext()
 		}
 		r.inspect(new(health.Snapshot))
 	}
@@ -100,6 +101,39 @@ func (r *run) eachHeld(now time.Time, found func(*stage, *ack.Handle, time.Durat
 		desk(now, found)
 	}
 	return moved
+}
+
+// describeStages adds the stages to the snapshot, and says which of them holds each partition's oldest record.
+func (r *run) describeStages(snapshot *health.Snapshot) {
+	oldest := map[ack.Origin]*health.Partition{}
+	for i, p := range snapshot.Partitions {
+		if p.InFlight > 0 {
+			oldest[ack.Origin{Topic: p.Topic, Partition: p.Partition, Offset: p.Oldest}] = &snapshot.Partitions[i]
+		}
+	}
+	holds := func(s *stage, h *ack.Handle) {
+		for source := range h.Sources() {
+			if p := oldest[source.Origin()]; p != nil {
+				p.HeldBy = s.name
+			}
+		}
+	}
+	for _, s := range r.stages {
+		snapshot.Stages = append(snapshot.Stages, s.describe())
+		s.eachRetried(holds)
+	}
+	r.dog.mu.Lock()
+	defer r.dog.mu.Unlock()
+	for _, w := range r.dog.watches {
+		if id := uint16(w.word.Load()); id != 0 {
+			s := &snapshot.Stages[id-1]
+			s.Busy = min(s.Busy+1, s.Workers) // a key function runs beside the workers
+			holds(r.stages[id-1], w.handle.Load())
+		}
+	}
+	for _, desk := range r.dog.desks {
+		desk(time.Now(), func(s *stage, h *ack.Handle, _ time.Duration) { holds(s, h) })
+	}
 }
 
 // judgeOldest blames the oldest unsettled record if nothing has moved for the max age, or if the user goes by its age.

@@ -43,6 +43,8 @@ type Host struct {
 	// Scopes are opened before everything else, and closed after.
 	Scopes []Scope
 
+	Counter
+
 	complete atomic.Bool
 	flushes  atomic.Int32
 	waits    atomic.Int32
