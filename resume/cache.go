@@ -41,7 +41,7 @@ func newCache(s *topicSession) *cache {
 // catchUp reads to the high watermarks as they are now. The last stable offset would not do: committed positions can
 // lie above it, behind another writer's open transaction.
 func (c *cache) catchUp(ctx context.Context) error {
-	_, ends, err := c.session.partitions(ctx)
+	ends, err := c.session.ends(ctx)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (c *cache) catchUp(ctx context.Context) error {
 // advance reads what it can towards the ends, or the present ones if that is nil, and returns how far it fell short.
 func (c *cache) advance(ctx context.Context, ends kafka.Offsets) (left int64, err error) {
 	if ends == nil {
-		if _, ends, err = c.session.partitions(ctx); err != nil {
+		if ends, err = c.session.ends(ctx); err != nil {
 			return 0, err
 		}
 	}
@@ -74,9 +74,13 @@ func (c *cache) advance(ctx context.Context, ends kafka.Offsets) (left int64, er
 		return 0, err
 	}
 	defer c.reading.Unlock()
+	c.report(ends)
+	var applying sync.WaitGroup // one fetch at a time, while the next is under way
+	defer applying.Wait()
 	for p, end := range ends {
-		c.next[p], err = c.session.scan(ctx, p, c.next[p], end, 1, func(records []*kgo.Record) bool {
-			c.apply(records)
+		c.next[p], err = c.session.scan(ctx, p, c.next[p], end, readCommitted, func(records []*kgo.Record) bool {
+			applying.Wait()
+			applying.Go(func() { c.apply(records, len(ends) == 1) })
 			c.next[p] = records[len(records)-1].Offset + 1
 			c.report(ends)
 			return true
@@ -85,7 +89,7 @@ func (c *cache) advance(ctx context.Context, ends kafka.Offsets) (left int64, er
 			return left, err
 		}
 	}
-	if left == 0 { // no older value of a deleted key is still to come from another partition
+	if applying.Wait(); left == 0 && len(ends) > 1 { // no older value of a deleted key is still to come from another partition
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		maps.DeleteFunc(c.entries, func(_ string, e *entry) bool { return e.value == nil })
@@ -103,11 +107,16 @@ func (c *cache) report(ends kafka.Offsets) {
 	}
 }
 
-func (c *cache) apply(records []*kgo.Record) {
+// apply takes in records. If theirs is the only partition, no older value can follow a tombstone, so none is kept.
+func (c *cache) apply(records []*kgo.Record, onlyPartition bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range records {
 		if !bytes.HasPrefix(r.Key, c.prefix) || r.Attrs.IsControl() || bytes.HasSuffix(r.Key, []byte(claimSuffix)) {
+			continue
+		}
+		if r.Value == nil && onlyPartition {
+			delete(c.entries, string(r.Key))
 			continue
 		}
 		e, written := c.entries[string(r.Key)], r.Timestamp.UnixMilli()

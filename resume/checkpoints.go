@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"sync"
 	"time"
 
@@ -29,7 +30,10 @@ type Checkpoints struct {
 	stop    context.CancelFunc
 	stopped chan struct{}
 
+	close sync.Once
+
 	mu      sync.Mutex
+	loaded  map[string]bool
 	pending map[Key]Position
 	waiting []func(error)
 	err     error // why nothing more is saved
@@ -41,7 +45,7 @@ func Open(ctx context.Context, store Store, consumer Consumer, interval time.Dur
 	if store == nil || interval < 0 {
 		return nil, fmt.Errorf("resume: the store is nil, or the interval (%v) is negative", interval)
 	}
-	c := &Checkpoints{host: host.From(ctx), pending: map[Key]Position{}, stopped: make(chan struct{})}
+	c := &Checkpoints{host: host.From(ctx), loaded: map[string]bool{}, pending: map[Key]Position{}, stopped: make(chan struct{})}
 	onFenced, log := consumer.OnFenced, slog.Default()
 	consumer.OnFenced = func(fenced *FencedError) {
 		if c.fail(fenced); onFenced != nil {
@@ -66,23 +70,52 @@ func Open(ctx context.Context, store Store, consumer Consumer, interval time.Dur
 }
 
 // Load takes the key over from any other instance, and returns its position, or nil if it has none. Call it before the
-// key's first update. It waits for the store to be loaded; an error never means that there is no position.
+// key's first update. It waits for the store to be loaded, through an outage too, until ctx ends; an error never means
+// that there is no position.
 func (c *Checkpoints) Load(ctx context.Context, key string) ([]byte, error) {
 	keys := []Key{{Topic: key}}
-	if err := c.session.Fence(ctx, keys); err != nil {
+	var positions map[Key]Position
+	err := kafka.Persist(ctx, math.MaxInt64, func(err error) bool { return isFinal(err) || c.ended() != nil }, func(ctx context.Context) (err error) {
+		if err = c.ended(); err == nil {
+			err = c.session.Fence(ctx, keys)
+		}
+		if err == nil {
+			positions, err = c.session.Load(ctx, keys)
+		}
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
-	positions, err := c.session.Load(ctx, keys)
-	return positions[keys[0]].Opaque, err
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.loaded[key] = true
+	return positions[keys[0]].Opaque, nil
+}
+
+func isFinal(err error) bool {
+	_, fenced := errors.AsType[*FencedError](err)
+	return fenced || stream.IsPermanent(err)
+}
+
+// ended returns why nothing more is saved, if that is so.
+func (c *Checkpoints) ended() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
 }
 
 // Update makes position the key's, at the next save. It does not block. If done is not nil it is called once: with nil
 // when this position or a later one is stored, or with the reason why none will be. A failed save is tried again.
+// done must be brief, and must not call Close.
 func (c *Checkpoints) Update(key string, position []byte, done func(error)) {
 	c.mu.Lock()
 	err := c.err
 	if err == nil && (len(position) == 0 || len(position) > MaxOpaque) {
 		err = fmt.Errorf("resume: the position of %q has %d bytes; it must have from 1 to %d", key, len(position), MaxOpaque)
+		defer c.fail(err)
+	} else if err == nil && !c.loaded[key] {
+		err = fmt.Errorf("resume: the position of %q was updated before it was loaded; call Load first", key)
 		defer c.fail(err)
 	} else if err == nil {
 		c.pending[Key{Topic: key}] = Position{Opaque: bytes.Clone(position)}
@@ -97,13 +130,19 @@ func (c *Checkpoints) Update(key string, position []byte, done func(error)) {
 }
 
 // Close saves the last updates, trying for as long as ctx allows but at most 5 s, and closes the store's session.
-func (c *Checkpoints) Close(ctx context.Context) error {
+// A second call does nothing.
+func (c *Checkpoints) Close(ctx context.Context) (err error) {
+	c.close.Do(func() { err = c.finish(ctx) })
+	return err
+}
+
+func (c *Checkpoints) finish(ctx context.Context) error {
 	c.stop()
 	<-c.stopped
 	err := kafka.Persist(ctx, 5*time.Second, func(err error) bool { return errors.Is(err, host.ErrClosed) }, c.save)
 	if errors.Is(err, host.ErrClosed) {
 		if err = nil; c.host == nil {
-			err = c.err // a pipeline has been told already
+			err = c.ended() // a pipeline has been told already
 		}
 	}
 	c.end(cmp.Or(err, ErrClosed))
@@ -121,6 +160,8 @@ func (c *Checkpoints) save(ctx context.Context) error {
 		}
 		return nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, saveTimeout) // a client waits out an outage, which readiness would never show
+	defer cancel()
 	err := c.session.Save(ctx, positions)
 	if err == nil {
 		for _, done := range waiting {
@@ -133,7 +174,7 @@ func (c *Checkpoints) save(ctx context.Context) error {
 	c.pending, c.waiting = positions, append(waiting, c.waiting...)
 	ended = c.err != nil
 	c.mu.Unlock()
-	if _, fenced := errors.AsType[*FencedError](err); fenced || ended || stream.IsPermanent(err) {
+	if ended || isFinal(err) {
 		c.fail(err)
 		return host.ErrClosed
 	}

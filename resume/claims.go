@@ -10,16 +10,17 @@ import (
 )
 
 // claims knows which of a session's claims are still the latest for their keys. Claims are written outside
-// transactions and read uncommitted, since the reader's own open transaction would hide them.
+// transactions and read uncommitted, since the reader's own open transaction would hide them. All are in partition 0,
+// so that they have one order even if the topic gains partitions.
 type claims struct {
 	session *topicSession
 	lock    kafka.Lock
 	held    map[string]int64 // the offset of our claim, by its key
-	next    kafka.Offsets    // of the partitions that have a claim of ours
+	next    int64            // where to read on; negative before our first claim
 }
 
 func newClaims(s *topicSession) *claims {
-	return &claims{session: s, lock: kafka.NewLock(), held: map[string]int64{}, next: kafka.Offsets{}}
+	return &claims{session: s, lock: kafka.NewLock(), held: map[string]int64{}, next: -1}
 }
 
 func (c *claims) wholeKey() string     { return keyPrefix(c.session.Name) + claimSuffix }
@@ -49,35 +50,24 @@ func (c *claims) take(ctx context.Context, keys []Key) error {
 	}
 	for _, r := range records {
 		c.held[string(r.Key)] = r.Offset
-		p := kafka.Partition{Topic: r.Topic, Partition: r.Partition}
-		if next, ok := c.next[p]; !ok || r.Offset < next {
-			c.next[p] = r.Offset
-		}
+	}
+	if c.next < 0 {
+		c.next = records[0].Offset
 	}
 	return nil
 }
 
 // verify reads to the end of the log, and returns a *FencedError unless the keys, and the consumer, are still ours.
 func (c *claims) verify(ctx context.Context, keys []Key) error {
-	s := c.session
 	if err := c.lock.LockWithin(ctx); err != nil {
 		return err
 	}
 	defer c.lock.Unlock()
-	_, ends, err := s.partitions(ctx)
-	for p, next := range c.next {
-		if err == nil {
-			c.next[p], err = s.scan(ctx, p, next, ends[p], 0, c.apply)
-		}
-		if err == nil && c.next[p] < ends[p] {
-			err = fmt.Errorf("%v could not be read to its end", p)
-		}
-	}
-	if err != nil {
+	if err := c.catchUp(ctx); err != nil {
 		return fmt.Errorf("reading claims: %w", err)
 	}
-	fenced := &FencedError{Consumer: s.Name}
-	if _, ours := c.held[c.wholeKey()]; !ours && !s.Shared {
+	fenced := &FencedError{Consumer: c.session.Name}
+	if _, ours := c.held[c.wholeKey()]; !ours && !c.session.Shared {
 		return fenced
 	}
 	for _, key := range keys {
@@ -89,6 +79,21 @@ func (c *claims) verify(ctx context.Context, keys []Key) error {
 		return fenced
 	}
 	return nil
+}
+
+func (c *claims) catchUp(ctx context.Context) error {
+	if c.next < 0 {
+		return nil
+	}
+	ends, err := c.session.ends(ctx)
+	if err != nil {
+		return err
+	}
+	p := kafka.Partition{Topic: c.session.topic}
+	if c.next, err = c.session.scan(ctx, p, c.next, ends[p], readUncommitted, c.apply); err == nil && c.next < ends[p] {
+		return fmt.Errorf("%v could not be read to its end", p)
+	}
+	return err
 }
 
 func (c *claims) apply(records []*kgo.Record) bool {

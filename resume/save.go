@@ -61,12 +61,12 @@ func (s *topicSession) Stage(ctx context.Context, producer *kgo.Client, position
 }
 
 func (s *topicSession) openWriter(ctx context.Context) error {
-	id := "weir-resume." + s.topic + "." + s.Name
+	id := "weir-resume/" + s.topic + "/" + keyPrefix(s.Name)
 	if s.Shared {
-		id += "." + s.owner
+		id += s.owner
 	}
 	writer, err := kafka.NewClient(kgo.NewClient, s.conn.Options(fmt.Sprint("resume-writer-", s.writers), []kgo.Opt{kgo.ProducerLinger(0)},
-		kgo.TransactionalID(id), kgo.TransactionTimeout(saveTimeout), byKey))
+		kgo.TransactionalID(id), kgo.TransactionTimeout(saveTimeout), kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil))))
 	if err != nil {
 		return err
 	}
@@ -100,7 +100,8 @@ func (s *topicSession) explain(err error) error {
 	err = fmt.Errorf("resume: topic %q: %w", s.topic, err)
 	for _, lasting := range []error{
 		kerr.TopicAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed, kerr.SaslAuthenticationFailed,
-		kerr.MessageTooLarge, kerr.UnknownTopicID,
+		kerr.ClusterAuthorizationFailed, // the answer to a producer that may write to no topic
+		kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.UnknownTopicID,
 	} {
 		if errors.Is(err, lasting) {
 			return stream.Permanent(err)

@@ -23,7 +23,8 @@ type Consumer struct {
 	// Conn is the source's connection to Kafka, if it has one, and Hooks makes the hooks for a client.
 	Conn  []kgo.Opt
 	Hooks func(client string) []kgo.Hook
-	// OnFenced, if set, may be called by a store that notices a fence before the next Save does.
+	// OnFenced, if set, may be called by a store that notices a fence before the next Save does. It must not
+	// close the session.
 	OnFenced func(*FencedError)
 	// OnProgress, if set, may be called while a long load goes on.
 	OnProgress func(done, total int64)
@@ -43,7 +44,8 @@ type Session interface {
 	Close(context.Context) error
 }
 
-// A Key names what a position is in: a partition, or for a source of your own, a name in Topic.
+// A Key names what a position is in: a partition, or for a source of your own, a name in Topic. Every store takes
+// a Topic of up to 1,000 bytes of UTF-8 with no zero byte, and a Partition of 0 or more.
 type Key struct {
 	Topic     string
 	Partition int32

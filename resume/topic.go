@@ -2,16 +2,14 @@ package resume
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/weir/weir/internal/host"
 	"github.com/weir/weir/internal/kafka"
 )
 
@@ -25,8 +23,8 @@ type topicStore struct {
 	conn  []kgo.Opt
 }
 
-// OwnConn marks a store whose sessions can stage positions in a Kafka transaction, and says where it connects to.
-func (t topicStore) OwnConn() []kgo.Opt { return t.conn }
+// Location marks a store whose sessions can stage positions in a Kafka transaction, and says where they go.
+func (t topicStore) Location() (topic string, ownConn []kgo.Opt) { return t.topic, t.conn }
 
 func (t topicStore) Open(ctx context.Context, consumer Consumer) (Session, error) {
 	conn := kafka.Conn{Opts: t.conn, Hooks: consumer.Hooks}
@@ -39,6 +37,9 @@ func (t topicStore) Open(ctx context.Context, consumer Consumer) (Session, error
 	}
 	_, err := conn.Check()
 	if err = errors.Join(err, kafka.CheckTopic(t.topic)); err == nil {
+		err = t.refuseIfRead(ctx, conn)
+	}
+	if err == nil {
 		err = conn.Probe(ctx, func(client *kgo.Client) error { return t.ensure(ctx, client) })
 	}
 	var s *topicSession
@@ -49,6 +50,26 @@ func (t topicStore) Open(ctx context.Context, consumer Consumer) (Session, error
 		return nil, fmt.Errorf("resume: topic %q: %w", t.topic, err)
 	}
 	return s, nil
+}
+
+// refuseIfRead refuses a pipeline that would take its own positions for input, and so never come to rest.
+func (t topicStore) refuseIfRead(ctx context.Context, conn kafka.Conn) error {
+	h := host.From(ctx)
+	if h == nil || host.Find[kafka.Shared](h) == nil {
+		return nil
+	}
+	sources := host.Find[kafka.Shared](h)
+	if reads, _ := sources.Reads(t.topic); !reads {
+		return nil
+	}
+	ours, err := conn.ClusterID(ctx)
+	if err != nil {
+		return err
+	}
+	if theirs, err := sources.Conn.ClusterID(ctx); err != nil || ours != theirs {
+		return err
+	}
+	return errors.New("the source would read it as input; give it a name outside the source's Topics and Pattern")
 }
 
 // ensure creates the topic, or checks the one that is there.
@@ -70,7 +91,10 @@ func (t topicStore) ensure(ctx context.Context, client *kgo.Client) error {
 	if createErr == nil {
 		return nil
 	}
-	config := kafka.TopicConfig(ctx, client, t.topic)
+	config, err := kafka.TopicSettings(ctx, client, t.topic)
+	if err != nil {
+		return err
+	}
 	switch policy := config["cleanup.policy"]; {
 	case policy == "":
 		return errors.New("its cleanup.policy cannot be read, so it may delete positions; allow DescribeConfigs on it")
@@ -89,132 +113,4 @@ func replicas(ctx context.Context, client *kgo.Client) int16 {
 		return -1
 	}
 	return int16(min(len(resp.Brokers), 3))
-}
-
-const (
-	followInterval = time.Second
-	// saveTimeout is a save's transaction timeout, and so how long a killed member of a group can hold up a load.
-	saveTimeout = 10 * time.Second
-)
-
-// A topicSession fences by the order of the log. A writer produces its positions in a transaction, then reads the claims
-// up to the end of the log, and commits only if none is newer than its own. A claimer produces its claim, then waits
-// for every transaction that is open. So the writer sees the claim, or the claimer sees the write.
-type topicSession struct {
-	Consumer
-	topic, owner string
-	conn         kafka.Conn
-	client       *kafka.Client // reads, and writes claims
-	cache        *cache
-	claims       *claims
-
-	stop     context.CancelFunc
-	followed chan struct{}
-
-	saving  kafka.Lock
-	writer  *kafka.Client // nil before a save, and after one that failed
-	writers int           // made so far; each has its own name for hooks
-}
-
-func openTopicSession(ctx context.Context, topic string, conn kafka.Conn, consumer Consumer) (_ *topicSession, err error) {
-	s := &topicSession{Consumer: consumer, topic: topic, owner: rand.Text(), conn: conn, saving: kafka.NewLock(), followed: make(chan struct{})}
-	if s.client, err = kafka.NewClient(kgo.NewClient, conn.Options("resume", []kgo.Opt{kgo.ProducerLinger(0)}, byKey)); err != nil {
-		return nil, err
-	}
-	s.cache, s.claims = newCache(s), newClaims(s)
-	if !s.Shared {
-		// The writer is made now, so that it aborts what a predecessor that was killed left open.
-		if err = s.claims.take(ctx, nil); err == nil {
-			err = s.openWriter(ctx)
-		}
-	}
-	if err != nil {
-		s.client.Shut(ctx)
-		return nil, err
-	}
-	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go s.follow(ctx)
-	return s, nil
-}
-
-// byKey sends a key to the same partition whatever the user's options say.
-var byKey = kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil))
-
-// follow loads the topic in the background, and keeps up with it. Whoever needs the result meets its errors again.
-func (s *topicSession) follow(ctx context.Context) {
-	defer close(s.followed)
-	for {
-		_, _ = s.cache.advance(ctx, nil)
-		if !s.Shared {
-			if fenced, ok := errors.AsType[*FencedError](s.claims.verify(ctx, nil)); ok && s.OnFenced != nil {
-				s.OnFenced(fenced)
-				return
-			}
-		}
-		select {
-		case <-time.After(followInterval):
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (s *topicSession) Fence(ctx context.Context, keys []Key) error {
-	if len(keys) == 0 {
-		return nil
-	}
-	if err := s.claims.take(ctx, keys); err != nil {
-		return s.explain(err)
-	}
-	return s.explain(s.cache.catchUp(ctx))
-}
-
-func (s *topicSession) Load(ctx context.Context, keys []Key) (map[Key]Position, error) {
-	if err := s.cache.catchUp(ctx); err != nil {
-		return nil, s.explain(err)
-	}
-	positions := map[Key]Position{}
-	for _, key := range keys {
-		if text := s.cache.get(recordKey(s.Name, key)); text != nil {
-			position, err := decodePosition(s.topic, recordKey(s.Name, key), text)
-			if err != nil {
-				return nil, err
-			}
-			positions[key] = position
-		}
-	}
-	return positions, nil
-}
-
-func (s *topicSession) Close(ctx context.Context) error {
-	s.stop()
-	<-s.followed
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	s.closeWriter(ctx)
-	s.client.Shut(ctx)
-	return nil
-}
-
-// partitions returns the topic's partitions and their ends.
-func (s *topicSession) partitions(ctx context.Context) ([]kafka.Partition, kafka.Offsets, error) {
-	topics, err := kafka.Describe(ctx, s.client.Client, s.topic)
-	if err != nil {
-		return nil, nil, err
-	}
-	all := kafka.PartitionsOf(topics)
-	slices.SortFunc(all, func(a, b kafka.Partition) int { return int(a.Partition - b.Partition) })
-	ends, err := kafka.ListAll(ctx, s.client.Client, kafka.HighWatermark, all)
-	return all, ends, err
-}
-
-// scan is kafka.Scan, but begins at the start of the log if compaction has moved that past from.
-func (s *topicSession) scan(ctx context.Context, p kafka.Partition, from, to int64, isolation int8, take func([]*kgo.Record) bool) (int64, error) {
-	next, err := kafka.Scan(ctx, s.client.Client, p, from, to, isolation, take)
-	if errors.Is(err, kerr.OffsetOutOfRange) {
-		if starts, _ := kafka.List(ctx, s.client.Client, kafka.LogStart, []kafka.Partition{p}); starts[p] > next {
-			return kafka.Scan(ctx, s.client.Client, p, starts[p], to, isolation, take)
-		}
-	}
-	return next, err
 }

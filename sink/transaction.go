@@ -86,7 +86,7 @@ func (t *transaction) open(ctx context.Context) error {
 	}
 	// The session never joins its group: it has no topics. It is used because it can add offsets to a transaction.
 	err := t.producer.open(ctx, t.session.construct, kgo.ConsumerGroup(cmp.Or(t.ledger.Group, t.id)),
-		kgo.TransactionalID(t.id), kgo.TransactionTimeout(t.timeout), kgo.WithHooks(&t.session))
+		kgo.TransactionalID(t.id), kgo.TransactionTimeout(t.timeout), kgo.WithHooks(&t.session), t.partitioner())
 	if err != nil {
 		return err
 	}
@@ -111,8 +111,10 @@ func (t *transaction) open(ctx context.Context) error {
 func (t *transaction) checkCluster(ctx context.Context) error {
 	source := host.Find[kafka.Shared](t.host).Conn
 	var keepers []kafka.Conn
-	if store, ok := t.ledger.Store.(kafkaStore); ok && len(store.OwnConn()) > 0 {
-		keepers = append(keepers, kafka.Conn{Opts: store.OwnConn()})
+	if store, ok := t.ledger.Store.(kafkaStore); ok {
+		if _, own := store.Location(); len(own) > 0 {
+			keepers = append(keepers, kafka.Conn{Opts: own})
+		}
 	}
 	if t.ownConn && t.ledger.Offered() && (t.ledger.Group != "" || keepers == nil) {
 		keepers = append(keepers, source)
@@ -132,7 +134,32 @@ func (t *transaction) checkCluster(ctx context.Context) error {
 }
 
 // A kafkaStore is a store whose sessions are stagers.
-type kafkaStore interface{ OwnConn() []kgo.Opt }
+type kafkaStore interface {
+	Location() (topic string, ownConn []kgo.Opt)
+}
+
+// A storePartitioner sends positions by their keys, which keeps them in order, whatever the user chose for outputs.
+type storePartitioner struct {
+	outputs kgo.Partitioner
+	topic   string
+}
+
+// ForTopic implements kgo.Partitioner.
+func (p storePartitioner) ForTopic(topic string) kgo.TopicPartitioner {
+	if topic == p.topic {
+		return kgo.StickyKeyPartitioner(nil).ForTopic(topic)
+	}
+	return p.outputs.ForTopic(topic)
+}
+
+func (t *transaction) partitioner() kgo.Opt {
+	settings, _ := t.conn.Check() // it has passed before
+	p := storePartitioner{outputs: kafka.Setting[kgo.Partitioner](settings, "RecordPartitioner")}
+	if store, ok := t.ledger.Store.(kafkaStore); ok {
+		p.topic, _ = store.Location()
+	}
+	return kgo.RecordPartitioner(p)
+}
 
 type stager interface {
 	Stage(context.Context, *kgo.Client, map[resume.Key]resume.Position) error

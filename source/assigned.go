@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/internal/kafka"
 )
@@ -16,11 +17,15 @@ import (
 const discoverInterval = 5 * time.Second
 
 // discover lists the partitions that the source is to read.
-func (c *consumer) discover(ctx context.Context, client *kgo.Client) (partitions []kafka.Partition, err error) {
+func (c *consumer) discover(ctx context.Context, client *kgo.Client) ([]kafka.Partition, error) {
 	topics, err := kafka.Describe(ctx, client, c.Topics...)
 	if err != nil {
 		return nil, err
 	}
+	return c.wanted(topics)
+}
+
+func (c *consumer) wanted(topics []kmsg.MetadataResponseTopic) (partitions []kafka.Partition, err error) {
 	for i, t := range topics {
 		if !c.reads(*t.Topic) || t.IsInternal && c.Pattern != "" {
 			continue
@@ -53,12 +58,17 @@ func (c *consumer) assignLoop() {
 }
 
 func (c *consumer) assignNew() error {
-	found, err := c.discover(c.ctx, c.client.Client)
+	topics, err := kafka.Describe(c.ctx, c.client.Client, c.Topics...)
+	if err != nil {
+		return err
+	}
+	found, err := c.wanted(topics)
 	if err != nil {
 		return err
 	}
 	c.group.Lock()
 	defer c.group.Unlock()
+	c.dropDeleted(idsOf(topics))
 	c.mu.Lock()
 	gained := slices.DeleteFunc(found, func(id kafka.Partition) bool { return has(c.partitions, id) })
 	c.mu.Unlock()
@@ -77,6 +87,28 @@ func (c *consumer) assignNew() error {
 	c.client.AddConsumePartitions(offsets)
 	delete(c.conditions, "positions")
 	return nil
+}
+
+// dropDeleted lets go of topics that are gone, or are no longer the ones that were read. A successor of the same name is
+// then gained like any other, and judged by its stored position. The caller holds group.
+func (c *consumer) dropDeleted(topicIDs map[string]string) {
+	gone := c.owned()
+	c.mu.Lock()
+	gone = slices.DeleteFunc(gone, func(p *partition) bool {
+		id, exists := topicIDs[p.id.Topic]
+		return exists && (id == p.topicID || id == "" || p.topicID == "")
+	})
+	c.mu.Unlock()
+	if len(gone) == 0 {
+		return
+	}
+	c.refuseIfAtomic(gone, errLost)
+	c.drop(gone, errLost)
+	for topic := range kafka.ByTopic(slices.Values(ids[kafka.Partition](gone))) {
+		c.host.Log.Warn("a topic has been deleted", "topic", topic)
+		c.client.PurgeTopicsFromConsuming(topic)
+	}
+	c.notify(c.OnLost, gone)
 }
 
 // checkStore runs once the pipeline is built, as the sink may bring the store.

@@ -33,6 +33,7 @@ func (c *consumer) handle(ctx context.Context, f fault) error {
 		c.rewound(f.partition, cut)
 	case errors.Is(f.Err, kerr.OffsetOutOfRange):
 		c.outOfRange(ctx, f.partition)
+	case errors.Is(f.Err, kerr.UnknownTopicID) && c.Pattern != "" && c.Group == "": // assignLoop lets go of the topic
 	case errors.Is(f.Err, kerr.UnknownTopicID) && c.Pattern != "":
 		c.client.PurgeTopicsFromClient(f.Topic) // so that a new topic of that name is found
 	case f.Topic == "" && isFatal(f.Err):

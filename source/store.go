@@ -10,6 +10,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/weir/weir/ack"
 	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/host"
@@ -112,12 +114,7 @@ func (c *consumer) checkTopics(ctx context.Context, gained []kafka.Partition, po
 	if err != nil {
 		return nil, err
 	}
-	topicIDs := map[string]string{}
-	for _, t := range topics {
-		if t.TopicID != [16]byte{} {
-			topicIDs[*t.Topic] = base64.RawURLEncoding.EncodeToString(t.TopicID[:])
-		}
-	}
+	topicIDs := idsOf(topics)
 	for id, s := range positions {
 		if now := topicIDs[id.Topic]; s.topicID != "" && now != "" && s.topicID != now {
 			return nil, stream.Permanent(fmt.Errorf("%v: the stored position is for a topic that has been deleted and made again "+
@@ -125,6 +122,17 @@ func (c *consumer) checkTopics(ctx context.Context, gained []kafka.Partition, po
 		}
 	}
 	return topicIDs, nil
+}
+
+// idsOf returns the topics' ids as Kafka's tools print them. A broker too old to have ids gives "".
+func idsOf(topics []kmsg.MetadataResponseTopic) map[string]string {
+	topicIDs := map[string]string{}
+	for _, t := range topics {
+		if topicIDs[*t.Topic] = ""; t.TopicID != [16]byte{} {
+			topicIDs[*t.Topic] = base64.RawURLEncoding.EncodeToString(t.TopicID[:])
+		}
+	}
+	return topicIDs
 }
 
 // saveToStore stores positions, cutting gap maps that are too long. The caller holds owner.

@@ -124,12 +124,6 @@ func PartitionsOf(topics []kmsg.MetadataResponseTopic) (partitions []Partition) 
 	return partitions
 }
 
-// TopicConfig is like TopicSettings, for a caller that treats every failure as a refusal.
-func TopicConfig(ctx context.Context, client *kgo.Client, topic string) map[string]string {
-	config, _ := TopicSettings(ctx, client, topic)
-	return config
-}
-
 // TopicSettings returns a topic's settings, or none if the cluster refuses to tell, as when ACLs forbid it.
 func TopicSettings(ctx context.Context, client *kgo.Client, topic string) (map[string]string, error) {
 	req := kmsg.NewPtrDescribeConfigsRequest()

@@ -2,10 +2,12 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/weir/weir/resume"
@@ -34,6 +36,12 @@ const wanted = `p.consumer = $1 AND (p.topic, p.partition) IN (SELECT * FROM unn
 
 var whole = resume.Key{Partition: -1}
 
+// begin bounds each wait for a lock, unless the user has. The holder may be frozen, and a member that waited for it
+// without end could not take part in the rebalance that evicts it.
+var begin = pgx.TxOptions{BeginQuery: `BEGIN; SELECT set_config('lock_timeout', '3s', true) WHERE current_setting('lock_timeout') = '0'`}
+
+const lockTimeout = "55P03"
+
 // A session fences through each row's owner. A save updates the rows first, so it holds their locks until it commits.
 type session struct {
 	pool               *pgxpool.Pool
@@ -57,7 +65,8 @@ func (s *session) prepare(ctx context.Context) error {
 	if err != nil || s.shared {
 		return err
 	}
-	return s.take(ctx, []resume.Key{whole})
+	keys := []resume.Key{whole}
+	return s.lock(ctx, keys, func(tx pgx.Tx) error { return s.take(ctx, tx, keys) })
 }
 
 // args returns the arguments for wanted, followed by the others.
@@ -76,21 +85,41 @@ func (s *session) evict(ctx context.Context, keys []resume.Key) {
 		AND backend_xid::text IN (SELECT p.xmax::text FROM `+s.table+` p WHERE `+wanted+`)`, s.args(keys)...)
 }
 
-func (s *session) take(ctx context.Context, keys []resume.Key) error {
-	s.evict(ctx, keys)
-	_, err := s.pool.Exec(ctx, `INSERT INTO `+s.table+` (consumer, topic, partition, owner)
-		SELECT DISTINCT $1::text, k.*, $4::text FROM unnest($2::text[], $3::integer[]) k
+// inTx calls fn in a transaction, which it commits unless fn fails.
+func (s *session) inTx(ctx context.Context, fn func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, s.pool, begin, fn)
+}
+
+// lock is inTx for a transaction that needs the keys' rows. It evicts again for as long as somebody else gets in first.
+func (s *session) lock(ctx context.Context, keys []resume.Key, fn func(pgx.Tx) error) error {
+	for {
+		s.evict(ctx, keys)
+		err := s.inTx(ctx, fn)
+		if answer, ok := errors.AsType[*pgconn.PgError](err); !ok || answer.Code != lockTimeout {
+			return err
+		}
+	}
+}
+
+func (s *session) take(ctx context.Context, tx pgx.Tx, keys []resume.Key) error {
+	_, err := tx.Exec(ctx, `INSERT INTO `+s.table+` (consumer, topic, partition, owner)
+		SELECT DISTINCT $1::text, k.*, $4::text FROM unnest($2::text[], $3::integer[]) k ORDER BY 2, 3
 		ON CONFLICT (consumer, topic, partition) DO UPDATE SET owner = excluded.owner`, s.args(keys, s.owner)...)
 	return err
 }
 
 func (s *session) Fence(ctx context.Context, keys []resume.Key) error {
-	if !s.shared { // an instance that has been replaced must not fence its successor's keys
-		if err := s.Save(ctx, nil); err != nil {
+	if s.shared {
+		return s.explain(s.lock(ctx, keys, func(tx pgx.Tx) error { return s.take(ctx, tx, keys) }))
+	}
+	// An instance that has been replaced must not fence its successor's keys, so the row of the whole is held meanwhile.
+	// Its predecessor has been evicted at Open.
+	return s.explain(s.inTx(ctx, func(tx pgx.Tx) error {
+		if _, err := s.stage(ctx, tx, nil); err != nil {
 			return err
 		}
-	}
-	return s.explain(s.take(ctx, keys))
+		return s.take(ctx, tx, keys)
+	}))
 }
 
 func (s *session) Load(ctx context.Context, keys []resume.Key) (map[resume.Key]resume.Position, error) {
@@ -114,14 +143,20 @@ func (s *session) Load(ctx context.Context, keys []resume.Key) (map[resume.Key]r
 }
 
 func (s *session) Save(ctx context.Context, positions map[resume.Key]resume.Position) error {
-	return s.explain(pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+	return s.explain(s.inTx(ctx, func(tx pgx.Tx) error {
 		_, err := s.stage(ctx, tx, positions)
 		return err
 	}))
 }
 
-// stage writes the positions in the transaction, and returns the stamp by which its commit can be recognised.
-func (s *session) stage(ctx context.Context, tx pgx.Tx, positions map[resume.Key]resume.Position) (stamp time.Time, err error) {
+// stamps holds the saved_at of a transaction, by which its commit can be recognised, and what each row had before.
+type stamps struct {
+	now    time.Time
+	before map[resume.Key]time.Time
+}
+
+// stage writes the positions in the transaction.
+func (s *session) stage(ctx context.Context, tx pgx.Tx, positions map[resume.Key]resume.Position) (stamp stamps, err error) {
 	var (
 		keys           []resume.Key
 		offsets        []*int64
@@ -144,17 +179,23 @@ func (s *session) stage(ctx context.Context, tx pgx.Tx, positions map[resume.Key
 		FROM unnest($2::text[], $3::integer[], $4::bigint[], $5::text[], $6::integer[], $7::text[], $8::bytea[])
 			n(topic, partition, next_offset, gaps, leader_epoch, topic_id, opaque)
 		WHERE p.consumer = $1 AND p.topic = n.topic AND p.partition = n.partition AND p.owner = $9
-		RETURNING p.topic, p.partition, p.saved_at`, s.args(keys, offsets, gaps, epochs, topicIDs, opaques, s.owner)...)
-	ours := map[resume.Key]bool{}
+		RETURNING p.topic, p.partition, p.saved_at, (SELECT coalesce(o.saved_at, 'epoch') FROM `+s.table+` o
+			WHERE (o.consumer, o.topic, o.partition) = (p.consumer, p.topic, p.partition))`,
+		s.args(keys, offsets, gaps, epochs, topicIDs, opaques, s.owner)...)
+	stamp.before = map[resume.Key]time.Time{}
 	var key resume.Key
-	if _, err := pgx.ForEachRow(rows, []any{&key.Topic, &key.Partition, &stamp}, func() error { ours[key] = true; return nil }); err != nil {
+	var before time.Time
+	if _, err := pgx.ForEachRow(rows, []any{&key.Topic, &key.Partition, &stamp.now, &before}, func() error {
+		stamp.before[key] = before
+		return nil
+	}); err != nil {
 		return stamp, err
 	}
 	fenced := &resume.FencedError{Consumer: s.name}
 	for _, key := range keys {
-		if !ours[key] && key == whole {
+		if _, ours := stamp.before[key]; !ours && key == whole {
 			return stamp, fenced
-		} else if !ours[key] {
+		} else if !ours {
 			fenced.Keys = append(fenced.Keys, key)
 		}
 	}
@@ -167,10 +208,10 @@ func (s *session) stage(ctx context.Context, tx pgx.Tx, positions map[resume.Key
 // saved reads the positions again after a commit with no answer, and reports whether it took effect. Rows that another
 // owner has written since tell nothing; if all are such, it reports false, and the retry is fenced.
 func (s *session) saved(ctx context.Context, keys []resume.Key, stamp time.Time) (saved bool, err error) {
-	s.evict(ctx, keys)
-	// The lock waits until the transaction in doubt has ended.
-	err = s.pool.QueryRow(ctx, `SELECT coalesce(bool_or(saved_at = $4), false) FROM
-		(SELECT saved_at FROM `+s.table+` p WHERE `+wanted+` FOR UPDATE) rows`, s.args(keys, stamp)...).Scan(&saved)
+	err = s.lock(ctx, keys, func(tx pgx.Tx) error { // the lock waits until the transaction in doubt has ended
+		return tx.QueryRow(ctx, `SELECT coalesce(bool_or(saved_at = $4), false) FROM
+			(SELECT saved_at FROM `+s.table+` p WHERE `+wanted+` FOR UPDATE) rows`, s.args(keys, stamp)...).Scan(&saved)
+	})
 	return saved, s.explain(err)
 }
 

@@ -5,15 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
-	"maps"
-	"math"
-	"runtime/debug"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/weir/weir/ack"
@@ -33,8 +28,9 @@ const stageName = "postgres"
 // out move the positions too.
 //
 // write must do all its work in the transaction, and neither end it nor keep the slice. It is called again with the
-// same values after a lost connection, a deadlock or a serialization failure, for as long as those last. Any other
-// error rolls back and stops the pipeline under every policy, so turn bad values away in an earlier stage.
+// same values after a lost connection, a deadlock, a serialization failure or a wait of 3 s for a lock (or your own
+// lock_timeout), for as long as those last. Any other error rolls back and stops the pipeline under every policy, so
+// turn bad values away in an earlier stage.
 func Sink[T any](pool *pgxpool.Pool, write func(context.Context, pgx.Tx, []T) error, opts ...Option) stream.Sink[T] {
 	s := store{pool, newConfig(opts)}
 	return stream.NewSink(stream.SinkSpec[T]{
@@ -44,9 +40,9 @@ func Sink[T any](pool *pgxpool.Pool, write func(context.Context, pgx.Tx, []T) er
 				return nil, fmt.Errorf("the function is nil, or MaxBatch (%d) is below 1", s.maxBatch)
 			}
 			h := host.From(ctx)
-			w := &writer[T]{store: s, host: h, write: write, seed: maphash.MakeSeed()}
+			w := &writer[T]{store: s, host: h, write: write, seed: maphash.MakeSeed(), written: map[resume.Key]written{}}
 			w.pending = ledger.NewPending(h, func(r row[T]) (uint64, bool) { return r.key, true })
-			h.Scopes = append(h.Scopes, host.Scope{Name: stageName, Check: w.claim})
+			h.Scopes = append(h.Scopes, host.Scope{Name: stageName, Check: w.claim, Open: func(context.Context) error { return nil }, Close: w.abandoned})
 			h.OnReport(w.report)
 			return func(context.Context) (stream.Writer[T], error) { return w, nil }, s.check()
 		},
@@ -60,6 +56,7 @@ type writer[T any] struct {
 	seed    maphash.Seed
 	pending *ledger.Pending[row[T]]
 	values  []T
+	written map[resume.Key]written
 	dead    bool
 	calling atomic.Pointer[call]
 }
@@ -124,76 +121,10 @@ func (w *writer[T]) commit(ctx context.Context, books *ledger.Books) error {
 	return err
 }
 
-// transact makes one attempt. Unless its error is permanent, nothing was committed.
-func (w *writer[T]) transact(ctx context.Context, books *ledger.Books) error {
-	s, positions := books.Session.(*session), books.Positions()
-	conn, err := w.pool.Acquire(ctx)
-	if err != nil {
-		return s.explain(err)
-	}
-	defer conn.Release() // which drops a connection that is still in its transaction
-	tx, err := conn.Begin(ctx)
-	if err != nil {
-		return s.explain(err)
-	}
-	defer tx.Rollback(ctx) //nolint:errcheck // it is too late after a commit, and a broken connection rolls back by itself
-	stamp, err := s.stage(ctx, tx, positions)
-	if err != nil {
-		return s.explain(err)
-	}
-	first := books.Changed()[0]
-	origin := ack.Origin{Topic: first.ID.Topic, Partition: first.ID.Partition, Offset: max(first.Base.Offset, 0)}
-	if err = w.call(ctx, tx, origin); err == nil {
-		if err = tx.Commit(ctx); err != nil && conn.Conn().IsClosed() {
-			conn.Release()
-			return resolve(ctx, s, slices.Collect(maps.Keys(positions)), stamp, err)
-		}
-	}
-	if _, panicked := errors.AsType[*stream.PanicError](err); err != nil && !panicked && (passing(err) || conn.Conn().IsClosed()) {
-		return errors.New("postgres: the transaction failed for a passing reason: " + reason(err))
-	} else if err != nil {
-		return stream.Permanent(&stream.Failure{Stage: stageName, Attempts: 1, Origins: []ack.Origin{origin},
-			Err: fmt.Errorf("writing %d values, from that offset on: %w", len(w.values), err)})
-	}
-	return nil
-}
-
-// reason describes a passing error without its text, which is user code's and may quote a value.
-func reason(err error) string {
-	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return "SQLSTATE " + answer.Code
-	}
-	return "the connection was lost"
-}
-
-func (w *writer[T]) call(ctx context.Context, tx pgx.Tx, origin ack.Origin) (err error) {
-	defer w.calling.Store(nil)
-	defer func() {
-		if value := recover(); value != nil {
-			err = &stream.PanicError{Value: value, Stack: debug.Stack()}
-		}
-	}()
-	for batch := range slices.Chunk(w.values, w.maxBatch) {
-		w.calling.Store(&call{origin, time.Now()})
-		if err := w.write(ctx, tx, batch); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// resolve waits until the database can say whether a commit that had no answer took effect.
-func resolve(ctx context.Context, s *session, keys []resume.Key, stamp time.Time, cause error) error {
-	var saved bool
-	err := kafka.Persist(ctx, math.MaxInt64, stream.IsPermanent, func(ctx context.Context) (err error) {
-		saved, err = s.saved(ctx, keys, stamp)
-		return err
-	})
-	if err != nil {
-		return stream.Permanent(fmt.Errorf("postgres: the outcome of a commit is unknown; the next run goes on from the table: %w", errors.Join(cause, err)))
-	}
-	if !saved {
-		return fmt.Errorf("postgres: a commit did not take effect: %w", cause)
+// abandoned names a call that is still going on when the source has closed, or has been given up on.
+func (w *writer[T]) abandoned(context.Context) error {
+	if c := w.calling.Load(); c != nil {
+		return &stream.Failure{Stage: stageName, Attempts: 1, Origins: []ack.Origin{c.origin}, Err: stream.ErrAbandoned}
 	}
 	return nil
 }

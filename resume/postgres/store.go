@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/weir/weir/internal/kafka"
 	"github.com/weir/weir/resume"
 	"github.com/weir/weir/stream"
 )
@@ -75,11 +76,11 @@ func (s store) Open(ctx context.Context, consumer resume.Consumer) (resume.Sessi
 	if consumer.Name == "" {
 		return nil, errors.New("postgres: the consumer's Name is empty")
 	}
-	ctx, cancel := context.WithTimeout(ctx, openLimit)
-	defer cancel()
 	opened := &session{pool: s.pool, table: s.table.Sanitize(), name: consumer.Name, owner: rand.Text(), shared: consumer.Shared}
-	if err := opened.prepare(ctx); err != nil {
-		return nil, opened.explain(err)
+	// The pool may hold connections to a server that has since restarted.
+	prepare := func(ctx context.Context) error { return opened.explain(opened.prepare(ctx)) }
+	if err := kafka.Persist(ctx, openLimit, stream.IsPermanent, prepare); err != nil {
+		return nil, err
 	}
 	return opened, nil
 }
@@ -92,7 +93,7 @@ func passing(err error) bool {
 	}
 	// The classes of connection trouble, rollback, lack of resources, shutdown and I/O; a standby; a lock timeout.
 	return slices.Contains([]string{"08", "40", "53", "57", "58"}, answer.Code[:min(2, len(answer.Code))]) ||
-		answer.Code == "25006" || answer.Code == "25P03" || answer.Code == "55P03"
+		answer.Code == "25006" || answer.Code == "25P03" || answer.Code == lockTimeout
 }
 
 // explain names the table in an error of the store's own statements, and marks what no retry can mend.
