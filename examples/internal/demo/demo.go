@@ -29,12 +29,18 @@ type Kafka struct {
 	// Group is the run's own consumer group.
 	Group string
 
-	names []string
-	admin *kadm.Client
+	names, reserved []string
+	admin           *kadm.Client
 }
 
 // Topic returns the name that one of the topics given to [Main] has in this run.
 func (k *Kafka) Topic(name string) string { return k.Group + "." + name }
+
+// Reserve returns the name for a topic that the example creates, and that is to be deleted with the others.
+func (k *Kafka) Reserve(name string) string {
+	k.reserved = append(k.reserved, k.Topic(name))
+	return k.Topic(name)
+}
 
 // Main calls run with a context that ends on SIGTERM or an interrupt, and a cluster with new topics, which it deletes
 // afterwards. It exits with 1 on an error.
@@ -97,7 +103,7 @@ func (k *Kafka) deleteTopics() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	if _, err := k.admin.DeleteTopics(ctx, k.names...); err != nil {
+	if _, err := k.admin.DeleteTopics(ctx, append(k.reserved, k.names...)...); err != nil {
 		log.Printf("deleting the topics %q: %v", k.names, err)
 	}
 }
