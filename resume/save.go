@@ -83,7 +83,7 @@ func (s *topicSession) closeWriter(ctx context.Context) {
 	if s.writer == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 250*time.Millisecond) // a run waits only 1 s past ctx
 	defer cancel()
 	if s.writer.AbortBufferedRecords(ctx) == nil {
 		_ = s.writer.EndTransaction(ctx, kgo.TryAbort) // if it fails, the next producer or the timeout aborts

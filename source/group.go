@@ -129,7 +129,7 @@ func (c *consumer) onRevoked(_ context.Context, _ *kgo.Client, revoked map[strin
 		c.host.Log.Warn("the drain limit has passed: cancelling work for revoked partitions", "partitions", len(leaving))
 	}
 	leaving = c.among(revoked) // a call may have sought meanwhile
-	if err := c.handOver(context.Background(), leaving); err != nil {
+	if err := c.handOver(c.lastChance, leaving); err != nil {
 		c.host.Log.Warn("the next owner will repeat finished work", "error", err)
 	}
 	c.drop(c.among(revoked), errRevoked)

@@ -24,6 +24,7 @@ const (
 
 // A poller is the state of the poll loop, which belongs to its goroutine.
 type poller struct {
+	polled     chan kgo.Fetches
 	offsets    [chunkSize]int64
 	chunks     []*chunk
 	lease      *lease // of a fetch that the last poll took only a part of
@@ -35,6 +36,7 @@ type poller struct {
 // Read polls, tracks the records while the group cannot rebalance, and only then emits them.
 func (c *consumer) Read(ctx context.Context, out *stream.Emitter[*kgo.Record]) error {
 	defer c.stopWaitingForOthers()
+	c.polled = make(chan kgo.Fetches)
 	for {
 		most := c.awaitBudget(ctx)
 		fetches := c.poll(ctx, most)
@@ -61,21 +63,35 @@ func (c *consumer) Read(ctx context.Context, out *stream.Emitter[*kgo.Record]) e
 	}
 }
 
-func (c *consumer) poll(ctx context.Context, most int) kgo.Fetches {
-	var cancel context.CancelFunc
-	if c.squeezed.Load() > 0 || c.UntilEnd {
-		ctx, cancel = context.WithTimeout(ctx, recheck)
-	} else {
-		ctx, cancel = context.WithCancel(ctx)
+func (c *consumer) poll(reading context.Context, most int) kgo.Fetches {
+	if reading.Err() != nil {
+		return nil
 	}
+	ctx, cancel := context.WithCancel(reading)
 	defer cancel()
+	if c.squeezed.Load() > 0 || c.UntilEnd {
+		defer time.AfterFunc(recheck, cancel).Stop()
+	}
 	c.mu.Lock()
 	if c.interrupt = cancel; len(c.seeks) > 0 {
 		cancel()
 	}
 	c.mu.Unlock()
 	c.sizer.adjust(c.client.Client)
-	return c.client.PollRecords(ctx, most)
+	// While a revoke is under way the client holds a poll up, whatever its context, and a stop must not wait for that.
+	c.background.Go(func() {
+		select {
+		case c.polled <- c.client.PollRecords(ctx, most):
+		case <-reading.Done():
+			c.client.AllowRebalance()
+		}
+	})
+	select {
+	case fetches := <-c.polled:
+		return fetches
+	case <-reading.Done():
+		return nil
+	}
 }
 
 // A fault is an error that a poll returned, with the epoch that it is about, if any.

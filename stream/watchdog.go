@@ -76,7 +76,7 @@ func (r *run) inspect(snapshot *health.Snapshot) {
 	if active || moved || snapshot.InFlight == 0 || snapshot.InFlight != r.dog.inFlight {
 		r.dog.lastMove, r.dog.inFlight = now, snapshot.InFlight
 	}
-	if len(snapshot.Overdue) == 0 {
+	if len(snapshot.Overdue) == 0 && !r.Epoch.Ended() { // once it has, what is unsettled is the next owner's
 		r.judgeOldest(snapshot, now.Sub(r.dog.lastMove))
 	}
 	slices.SortFunc(snapshot.Overdue, func(a, b *health.MaxAgeError) int {
