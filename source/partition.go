@@ -138,9 +138,9 @@ func (c *consumer) track(p *partition, records []*kgo.Record, l *lease, chunks [
 		for len(records) > 0 && len(kept) < most && (len(kept) == 0 || records[0].Offset-offsets[0] <= ack.MaxSpan) {
 			r := records[0]
 			if records = records[1:]; !r.Attrs.IsControl() && (r.Offset >= covered || !p.from.Covers(r.Offset)) {
-				kept, offsets, size = append(kept, r), append(offsets, r.Offset), size+kafka.Size(r)
+				kept, offsets, size = append(kept, r), append(offsets, r.Offset), size+kafka.Footprint(r)
 			} else {
-				l.pin(int64(kafka.Size(r)) + recordOverhead) // its neighbours keep it alive
+				l.pin(int64(kafka.Footprint(r)) + recordOverhead) // its neighbours keep it alive
 			}
 		}
 		if len(kept) > 0 {

@@ -35,6 +35,12 @@ func Sole(h *ack.Handle) (sole *ack.Handle) {
 	return sole
 }
 
+// HeaderOverhead is what a header takes in memory beyond its bytes, which can be none.
+const HeaderOverhead = 40
+
+// Footprint returns the memory that a record's key, value and headers take.
+func Footprint(r *kgo.Record) int { return Size(r) + HeaderOverhead*len(r.Headers) }
+
 // Size returns the bytes of a record's key, value and headers.
 func Size(r *kgo.Record) int {
 	size := len(r.Key) + len(r.Value)

@@ -187,17 +187,3 @@ func (r *Relay) AwaitReady() {
 	r.t.Helper()
 	r.AwaitStatus("/readyz", http.StatusOK)
 }
-
-// PeakMemory returns the most bytes that the running process has had resident. It skips the test where the system does
-// not tell.
-func (r *Relay) PeakMemory() (bytes int64) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.cmd.Process.Pid))
-	require.False(r.t, r.Exited(), "the relay has exited")
-	_, peak, ok := strings.Cut(string(status), "VmHWM:")
-	if !ok {
-		r.t.Skip("needs VmHWM in /proc")
-	}
-	_, err := fmt.Sscanf(peak, "%d kB", &bytes)
-	require.NoError(r.t, err)
-	return bytes << 10
-}
