@@ -18,11 +18,11 @@ import (
 type Registry struct {
 	*srfake.Registry
 	Client *sr.Client
-	t      *testing.T
+	t      testing.TB
 }
 
 // New starts a registry that is closed with the test.
-func New(t *testing.T, opts ...srfake.Option) *Registry {
+func New(t testing.TB, opts ...srfake.Option) *Registry {
 	fake := srfake.New(opts...)
 	t.Cleanup(fake.Close)
 	client, err := sr.NewClient(sr.URLs(fake.URL()))
