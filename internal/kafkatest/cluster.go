@@ -5,7 +5,9 @@ package kafkatest
 import (
 	"context"
 	"crypto/rand"
+	"math"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Patience is how long a test waits for something that must happen. It measures nothing, so it is generous.
@@ -30,7 +33,8 @@ type Cluster struct {
 	// RelayPath, if set, is the program that Relay starts.
 	RelayPath string
 
-	t testing.TB
+	t    testing.TB
+	dial []kgo.Opt
 }
 
 // New returns the real cluster if there is one, and else a fake.
@@ -51,7 +55,22 @@ func Real(t testing.TB) *Cluster {
 }
 
 // Fake returns a kfake cluster, for tests that inject faults.
-func Fake(t testing.TB, opts ...kfake.Opt) *Cluster {
+func Fake(t testing.TB, opts ...kfake.Opt) *Cluster { return newFake(t, nil, opts) }
+
+// Virtual is like Fake with three brokers on a network in memory, for a synctest bubble.
+func Virtual(t testing.TB, network *kfake.VirtualNetwork, opts ...kfake.Opt) *Cluster {
+	opts = append([]kfake.Opt{kfake.ListenFn(network.Listen), kfake.Ports(1, 2, 3)}, opts...)
+	c := newFake(t, []kgo.Opt{kgo.Dialer(network.DialContext)}, opts)
+	// Where a response's limit cuts a partition short, kfake leaves out its aborted transactions, whose records then pass
+	// for committed. The limit for each partition does no such harm.
+	c.Fake.ControlKey(kmsg.Fetch.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		req.(*kmsg.FetchRequest).MaxBytes = math.MaxInt32
+		return nil, nil, false
+	})
+	return c
+}
+
+func newFake(t testing.TB, dial []kgo.Opt, opts []kfake.Opt) *Cluster {
 	fake, err := kfake.NewCluster(append([]kfake.Opt{
 		kfake.NumBrokers(1),
 		kfake.GroupMinSessionTimeout(time.Second),
@@ -59,14 +78,13 @@ func Fake(t testing.TB, opts ...kfake.Opt) *Cluster {
 	}, opts...)...)
 	require.NoError(t, err)
 	t.Cleanup(fake.Close)
-	c := At(t, fake.ListenAddrs()...)
-	c.Fake = fake
-	return c
+	return (&Cluster{Addrs: fake.ListenAddrs(), Fake: fake, t: t, dial: dial}).connect()
 }
 
 // At returns the cluster at the addresses.
-func At(t testing.TB, addrs ...string) *Cluster {
-	c := &Cluster{Addrs: addrs, t: t}
+func At(t testing.TB, addrs ...string) *Cluster { return (&Cluster{Addrs: addrs, t: t}).connect() }
+
+func (c *Cluster) connect() *Cluster {
 	c.Client = c.NewClient(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	c.Admin = kadm.NewClient(c.Client)
 	return c
@@ -74,7 +92,7 @@ func At(t testing.TB, addrs ...string) *Cluster {
 
 // Conn returns the options to reach the cluster, with a quick heartbeat so that rebalances are too.
 func (c *Cluster) Conn(extra ...kgo.Opt) []kgo.Opt {
-	return append([]kgo.Opt{kgo.SeedBrokers(c.Addrs...), kgo.HeartbeatInterval(100 * time.Millisecond)}, extra...)
+	return slices.Concat([]kgo.Opt{kgo.SeedBrokers(c.Addrs...), kgo.HeartbeatInterval(100 * time.Millisecond)}, c.dial, extra)
 }
 
 // NewClient returns a plain client that is closed with the test.
