@@ -1,0 +1,141 @@
+package chaos
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weir/weir/internal/kafkatest"
+)
+
+var scaleFull = flag.Bool("scale.full", false, "measure the big sizes, which takes many minutes")
+
+// A load is a backlog, of which each record has the next of the keys and goes to that key's partition.
+type load struct {
+	partitions, keys, records, size int
+	workers                         int
+}
+
+// loads gives each load at a fraction of its full size, and the fraction that a plain run of the tests takes.
+var loads = []struct {
+	name  string
+	small int
+	at    func(divisor int) load
+}{
+	{"partitions", 20, func(d int) load { return load{1000 / d, 100_000 / d, 1_000_000 / d, 100, 64} }},
+	{"keys", 20, func(d int) load { return load{8, 1_000_000 / d, 2_000_000 / d, 100, 64} }},
+	{"large records", 10, func(d int) load { return load{4, 100, max(100/d, 1), 10_000_000, 4} }},
+	{"backlog", 500, func(d int) load { return load{8, 10_000, 100_000_000 / d, 100, 1} }},
+}
+
+func (l load) topic(c *kafkatest.Cluster) string {
+	return c.Topic(int32(l.partitions), "max.message.bytes=11000000")
+}
+
+func (l load) write(t *testing.T, c *kafkatest.Cluster) string {
+	topic, value := l.topic(c), make([]byte, l.size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(value) // so only a batch of several compresses
+	client := c.NewClient(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(int32(l.size+16<<10)), kgo.MaxBufferedBytes(64<<20))
+	written := func(_ *kgo.Record, err error) {
+		if err != nil {
+			t.Error(err)
+		}
+	}
+	for i := range l.records {
+		key := i % l.keys
+		client.Produce(t.Context(), &kgo.Record{Topic: topic, Partition: int32(key % l.partitions), Key: strconv.AppendInt(nil, int64(key), 10), Value: value}, written)
+	}
+	require.NoError(t, client.Flush(t.Context()))
+	return topic
+}
+
+// A cost is what a relay took to copy a load.
+type cost struct {
+	cpu        time.Duration
+	peak, read int64
+}
+
+func (c cost) String() string {
+	return fmt.Sprintf("%v of CPU, %d MB at the peak, %.1f MB read", c.cpu.Round(10*time.Millisecond), c.peak/1e6, float64(c.read)/1e6)
+}
+
+func (l load) copy(t *testing.T, c *kafkatest.Cluster, from, mode string) (spent cost) {
+	to, group := l.topic(c), kafkatest.Name()
+	args := []string{"-from", from, "-to", to, "-group", group, "-mode", mode, "-workers", strconv.Itoa(l.workers)}
+	if mode == "exactly-once" {
+		args = append(args, "-id", group)
+	} else {
+		args = append(args, "-commit-interval", "500ms")
+	}
+	r := c.Relay(args...)
+	for done := int64(0); done < int64(l.records); {
+		before := done
+		kafkatest.Eventually(t, "more is committed", func() bool {
+			require.False(t, r.Exited(), "the relay has exited")
+			time.Sleep(200 * time.Millisecond)
+			done = total(c.Committed(group, from))
+			return done > before
+		})
+	}
+	spent.peak, spent.read = r.PeakMemory(), r.BytesRead()
+	r.Stop()
+	spent.cpu = r.CPUTime()
+	require.Equal(t, l.records, countCommitted(t, c, to))
+	return spent
+}
+
+func total(offsets map[int32]int64) (sum int64) {
+	for _, offset := range offsets {
+		sum += offset
+	}
+	return sum
+}
+
+// countCommitted is like Read, but keeps no record.
+func countCommitted(t *testing.T, c *kafkatest.Cluster, topic string) (n int) {
+	client := c.NewClient(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxBytes(2<<20))
+	defer client.Close()
+	for ends, at := c.Ends(topic), map[int32]int64{}; total(at) < total(ends); {
+		fetches := client.PollFetches(c.Context())
+		require.NoError(t, fetches.Err())
+		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+			for _, r := range p.Records {
+				if !r.Attrs.IsControl() {
+					n++
+				}
+			}
+			if len(p.Records) > 0 {
+				at[p.Partition] = min(p.Records[len(p.Records)-1].Offset+1, ends[p.Partition])
+			}
+		})
+	}
+	return n
+}
+
+// Times are only reported. What a relay reads shows whether it fetches anything twice.
+func TestTenTimesTheJobTakesBoundedMemoryAndLinearReads(t *testing.T) {
+	t.Parallel()
+	for _, kind := range loads {
+		t.Run(kind.name, func(t *testing.T) {
+			c, divisor := kafkatest.Real(t), kind.small
+			if *scaleFull {
+				divisor = 1
+			}
+			tenth, whole := kind.at(10*divisor), kind.at(divisor)
+			fromTenth, fromWhole := tenth.write(t, c), whole.write(t, c)
+			for _, mode := range []string{"at-least-once", "exactly-once"} {
+				less, more := tenth.copy(t, c, fromTenth, mode), whole.copy(t, c, fromWhole, mode)
+				t.Logf("%s\n%+v: %v\n%+v: %v", mode, tenth, less, whole, more)
+				assert.Less(t, more.peak, int64(400e6), mode)
+				assert.Less(t, more.read, 30*less.read, mode) // a pause drops a fetch, and when that happens varies
+			}
+		})
+	}
+}
