@@ -54,7 +54,13 @@ func Secured(t testing.TB) *Secure {
 
 // Login returns the options to log in with SCRAM.
 func (s *Secure) Login(user, password string) []kgo.Opt {
-	return []kgo.Opt{kgo.SeedBrokers(s.SASLAddr), kgo.DialTLSConfig(s.Trust), kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha256Mechanism())}
+	broker, roots := s.SASLAddr, s.Trust.RootCAs
+	conn := []kgo.Opt{
+		kgo.SeedBrokers(broker),
+		kgo.DialTLSConfig(&tls.Config{RootCAs: roots}),
+		kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha256Mechanism()),
+	}
+	return conn
 }
 
 // User makes a user with no rights, and returns its name and the options to log in.
@@ -73,8 +79,12 @@ func (s *Secure) User() (name string, conn []kgo.Opt) {
 
 // Allow lets the user do one thing to the topics and groups with the names.
 func (s *Secure) Allow(user string, op kmsg.ACLOperation, names ...string) {
-	acls := kadm.NewACLs().Allow("User:" + user).AllowHosts("*").Topics(names...).Groups(names...).Operations(op).
-		ResourcePatternType(kadm.ACLPatternLiteral)
+	s.Grant(user, kadm.NewACLs().Topics(names...).Groups(names...).Operations(op))
+}
+
+// Grant gives the user the operations on the resources, which are named in full.
+func (s *Secure) Grant(user string, rights *kadm.ACLBuilder) {
+	acls := rights.Allow("User:" + user).AllowHosts("*").ResourcePatternType(kadm.ACLPatternLiteral)
 	created, err := s.Admin.CreateACLs(s.Context(), acls)
 	for _, acl := range created {
 		err = errors.Join(err, acl.Err)
