@@ -42,6 +42,7 @@ func DeadLetter(topic string, opts ...Option) stream.Sink[*stream.Failure] {
 			if h == nil {
 				return nil, fmt.Errorf("sink: no Kafka record to write a dead letter for: %w", f)
 			}
+			written.age()
 			for source := range h.Sources() {
 				r := kafka.Record(source)
 				if r == nil {
@@ -111,13 +112,17 @@ type delivery struct {
 	epoch  *ack.Epoch
 }
 
+// age forgets the oldest. It is called between failures, so a batch of any size is remembered whole.
+func (r *recent) age() {
+	if r.now == nil || len(r.now) >= 8192 {
+		r.now, r.before = map[delivery]bool{}, r.now
+	}
+}
+
 func (r *recent) add(source *ack.Handle) (isNew bool) {
 	d := delivery{source.Origin(), source.Epoch()}
 	if r.now[d] || r.before[d] {
 		return false
-	}
-	if r.now == nil || len(r.now) == 8192 {
-		r.now, r.before = map[delivery]bool{}, r.now
 	}
 	r.now[d] = true
 	return true
