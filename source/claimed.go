@@ -33,6 +33,24 @@ func (c *consumer) claimed() bool { return c.ledger.Committer != nil }
 // rolling reports whether the sink keeps outputs in memory until each commit, so that records stay in flight till then.
 func (c *consumer) rolling() bool { return c.claimed() && !c.host.Atomic }
 
+// A replaced epoch was ended by a seek. What it finished below until will not be read again, so the outputs that the
+// sink holds for that are committed with the new position.
+type replaced struct {
+	*partition
+	until int64
+}
+
+// replace returns the replaced epochs of a partition that is moved to the offset. The caller holds mu.
+func (c *consumer) replace(p *partition, offset int64) (all []replaced) {
+	if !c.rolling() {
+		return nil
+	}
+	for _, old := range p.replaced {
+		all = append(all, replaced{old.partition, min(old.until, offset)})
+	}
+	return append(all, replaced{p, offset})
+}
+
 // commitThroughSink has the sink commit what is done. The caller holds owner.
 func (c *consumer) commitThroughSink(context.Context) (changed bool, err error) {
 	c.committing.Store(true)
@@ -46,8 +64,12 @@ func (c *consumer) commitThroughSink(context.Context) (changed bool, err error) 
 		a := &ledger.Account{ID: p.id, Epoch: p.tracker.Epoch(), Done: p.tracker.Position()}
 		c.mu.Lock()
 		a.Base, a.Stored, a.LeaderEpoch, a.TopicID = p.base, p.committed, p.leaderEpoch, p.topicID
+		earlier := p.replaced
 		c.mu.Unlock()
 		books.Accounts = append(books.Accounts, a)
+		for _, old := range earlier {
+			books.Replaced = append(books.Replaced, ledger.Replaced{Epoch: old.tracker.Epoch(), Done: old.tracker.Position(), Until: old.until})
+		}
 	}
 	// Not the caller's context: to cancel a transaction's end is to lose its outcome.
 	if err := c.ledger.Committer(c.lastChance, books); err != nil {
@@ -66,7 +88,7 @@ func (c *consumer) commitThroughSink(context.Context) (changed bool, err error) 
 func (c *consumer) afterCommit(p *partition, a *ledger.Account) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p.base = a.Done
+	p.base, p.replaced = a.Done, nil
 	p.uncommitted = slices.DeleteFunc(p.uncommitted, func(ch *chunk) bool { return ch.releaseCovered(a.Done) })
 	if !a.Spoiled || c.partitions[p.id] != p || p.tracker.Epoch().Ended() {
 		return

@@ -138,12 +138,16 @@ func (c *consumer) finishTail(leaving []*partition, limit time.Duration) {
 	}
 }
 
-// noteUnfinished remembers a revoked partition that this run has left short of its end, and will not read again. The
+// noteUnfinished remembers a dropped partition that this run has left short of its end, and will not read again. The
 // caller holds group.
 func (c *consumer) noteUnfinished(gone []*partition) {
 	for _, p := range gone {
-		if c.finished.Load() && max(p.tracker.Position().Offset, p.start, 0) < c.ends[p.id] {
-			c.shortfall = fmt.Errorf("%w: %v was revoked before its last records were done", stream.ErrIncomplete, p.id)
+		done := p.tracker.Position()
+		if c.rolling() { // finished work can be impossible to commit
+			done = p.base
+		}
+		if c.finished.Load() && max(done.Offset, p.start, 0) < c.ends[p.id] {
+			c.shortfall = fmt.Errorf("%w: a revoke or a seek has left the last records of %v undone", stream.ErrIncomplete, p.id)
 		}
 	}
 }

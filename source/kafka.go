@@ -214,6 +214,9 @@ func (c *consumer) Close(ctx context.Context) error {
 	c.left = left
 	c.mu.Unlock()
 	c.drop(all, errRevoked)
+	if c.rolling() && c.host.CutOff == "" {
+		c.noteUnfinished(all)
+	}
 	if err == nil && c.host.Complete() {
 		err = c.shortfall
 	}

@@ -40,6 +40,7 @@ type partition struct {
 	committed   ack.Position // Offset is -1 if nothing is stored
 	base        ack.Position // where the epoch began, or what it last committed through a sink
 	uncommitted []*chunk     // of a rolling transaction
+	replaced    []replaced   // by seeks since the last rolling transaction
 	leaderEpoch int32        // the latest seen, or -1
 	start, end  int64        // of the log, or -1
 	topicID     string       // if there is a store
@@ -54,6 +55,7 @@ func (c *consumer) begin(id kafka.Partition, from ack.Position) *partition {
 		committed: ack.Position{Offset: -1}, leaderEpoch: -1, start: -1, end: -1,
 	}
 	if old := c.partitions[id]; old != nil {
+		c.refuseIfAtomic([]*partition{old}, errMoved)
 		old.tracker.End(errMoved)
 		old.releaseUncommitted()
 		c.pause(old, ^byUser, false)
@@ -123,7 +125,9 @@ func ids[P Partition | kafka.Partition](partitions []*partition) []P {
 func (c *consumer) track(p *partition, records []*kgo.Record, l *lease, chunks []*chunk) []*chunk {
 	last := records[len(records)-1]
 	next, covered, first := last.Offset+1, p.from.End(), len(chunks)
-	p.leaderEpoch = last.LeaderEpoch
+	if next >= covered { // below that, the stored epoch is the one that vouches for the gap map
+		p.leaderEpoch = last.LeaderEpoch
+	}
 	if end := c.ends[p.id]; c.UntilEnd && next >= end {
 		n, _ := slices.BinarySearchFunc(records, end, func(r *kgo.Record, end int64) int { return cmp.Compare(r.Offset, end) })
 		records, next = records[:n], end

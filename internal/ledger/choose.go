@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"maps"
 	"math"
 
 	"github.com/weir/weir/ack"
@@ -11,7 +12,7 @@ type state uint8
 const (
 	ready   state = iota
 	blocked       // it must wait for a later commit
-	stale         // all its inputs have gone to another owner
+	stale         // no commit will take it: the epochs of all its inputs are over
 )
 
 // gapSlack is kept free in a gap map, so that moving its offset, which can lengthen it a little, always fits.
@@ -21,8 +22,8 @@ const gapSlack = 32
 type choice struct {
 	tallies map[*ack.Epoch]*tally
 	last    *tally
-	held    map[input]bool // done, but tied to an output that is blocked
-	units   map[*unit]bool // those that are blocked
+	held    map[input]bool  // done, but tied to an output that is blocked
+	units   map[*unit]state // those that are not ready, and those that have passed since the last sweep began
 	changed bool
 }
 
@@ -31,13 +32,17 @@ type tally struct {
 	finished ack.Position // before any narrowing
 	ceiling  int64
 	holes    []int64
+	replaced bool // this commit is its last, and stores no position for it
 }
 
 // choose sets each output's state, and lowers each account's Done position to match.
 func choose[T any](books *Books, outputs []output[T], key func(T) (uint64, bool)) {
-	c := choice{tallies: map[*ack.Epoch]*tally{}, held: map[input]bool{}, units: map[*unit]bool{}}
+	c := choice{tallies: map[*ack.Epoch]*tally{}, held: map[input]bool{}, units: map[*unit]state{}}
 	for _, a := range books.Accounts {
 		c.tallies[a.Epoch] = &tally{Account: a, finished: a.Done, ceiling: math.MaxInt64}
+	}
+	for _, r := range books.Replaced {
+		c.tallies[r.Epoch] = &tally{Account: &Account{Epoch: r.Epoch}, finished: r.Done, ceiling: r.Until, replaced: true}
 	}
 	for i := range outputs {
 		outputs[i].state = ready
@@ -45,7 +50,9 @@ func choose[T any](books *Books, outputs []output[T], key func(T) (uint64, bool)
 	for c.changed = true; c.changed; {
 		c.changed = false
 		c.narrow(books.GapLimit)
+		c.beginSweep()
 		forward(&c, outputs, key)
+		c.beginSweep()
 		// Units chain in the order of arrival, and it is the last of a chain that is open.
 		for i := len(outputs) - 1; i >= 0 && c.changed; i-- {
 			judge(&c, &outputs[i], false)
@@ -53,9 +60,13 @@ func choose[T any](books *Books, outputs []output[T], key func(T) (uint64, bool)
 	}
 }
 
+// beginSweep has each unit judged anew. If one is blocked after its first part has passed, there is another round.
+func (c *choice) beginSweep() {
+	maps.DeleteFunc(c.units, func(_ *unit, s state) bool { return s == ready })
+}
+
 func forward[T any](c *choice, outputs []output[T], key func(T) (uint64, bool)) {
 	waiting := map[uint64]bool{}
-	var lastReady *unit
 	for i := range outputs {
 		o := &outputs[i]
 		behind := false
@@ -63,13 +74,7 @@ func forward[T any](c *choice, outputs []output[T], key func(T) (uint64, bool)) 
 			k, ordered := key(o.value)
 			behind = ordered && waiting[k]
 		}
-		// If a unit is blocked after its first part has passed, there is another round.
-		if behind || o.unit == nil || o.unit != lastReady {
-			judge(c, o, behind)
-		}
-		if o.state == ready {
-			lastReady = o.unit
-		} else if lastReady = nil; o.state == blocked {
+		if judge(c, o, behind); o.state == blocked {
 			if k, ordered := key(o.value); ordered {
 				waiting[k] = true
 			}
@@ -77,36 +82,41 @@ func forward[T any](c *choice, outputs []output[T], key func(T) (uint64, bool)) 
 	}
 }
 
-// judge blocks an output that is behind another or has an input that is not to be committed, and with it all its inputs.
+// judge sets the state of an output that has been ready so far.
 func judge[T any](c *choice, o *output[T], behind bool) {
 	if o.state != ready {
 		return
 	}
-	inputs := []input{o.input}
-	if o.unit != nil {
-		if inputs = o.unit.inputs; c.units[o.unit] {
-			o.state = blocked
-			return
-		}
+	if o.unit == nil {
+		o.state = c.verdict([]input{o.input}, behind)
+		return
 	}
-	ok, gone := !behind, 0
+	known, judged := c.units[o.unit]
+	if !judged || known == ready && behind {
+		known = c.verdict(o.unit.inputs, behind)
+		c.units[o.unit] = known
+	}
+	o.state = known
+}
+
+// verdict holds back an output that is behind another or has an input that is not to be committed, and with it all its
+// inputs.
+func (c *choice) verdict(inputs []input, behind bool) state {
+	ok, over := !behind, 0
 	for _, in := range inputs {
 		t := c.tallyOf(in.epoch)
-		if t == nil && in.epoch.Ended() { // one that has not ended began after the books were read
-			gone++
+		if t == nil && in.epoch.Ended() || t != nil && t.replaced { // one that has not ended began after the books were read
+			over++
 		}
 		ok = ok && t != nil && t.Done.Covers(in.offset) && (len(c.held) == 0 || !c.held[in])
 	}
-	switch {
-	case gone == len(inputs):
-		o.state = stale
-	case !ok:
-		o.state = blocked
-		c.hold(inputs, gone > 0)
-		if o.unit != nil {
-			c.units[o.unit] = true
-		}
+	if ok {
+		return ready
 	}
+	if c.hold(inputs, over > 0); over == len(inputs) {
+		return stale
+	}
+	return blocked
 }
 
 func (c *choice) tallyOf(epoch *ack.Epoch) *tally {
@@ -134,7 +144,9 @@ func (c *choice) hold(inputs []input, spoiled bool) {
 func (c *choice) narrow(limit int) {
 	for _, t := range c.tallies {
 		for {
-			t.Done = narrowed(t.Base, t.finished, t.ceiling, t.holes)
+			if t.Done = narrowed(t.Base, t.finished, t.ceiling, t.holes); t.replaced {
+				break
+			}
 			room := limit
 			if t.ceiling > t.Done.Offset {
 				room -= gapSlack

@@ -44,6 +44,7 @@ type Ledger struct {
 // Books is the state of a source's partitions at one commit.
 type Books struct {
 	Accounts []*Account
+	Replaced []Replaced
 	// GapLimit is the most bytes that a gap map may take.
 	GapLimit int
 	// Session is the open Store, if there is one.
@@ -67,6 +68,14 @@ type Account struct {
 	// Spoiled is set by the committer if some of the epoch's records can never be committed, because their outputs
 	// also hold records that have gone to another owner. The source then reads the partition again from its commit.
 	Spoiled bool
+}
+
+// Replaced is an epoch that a seek has ended. The commit that stores the new position takes the outputs of what it had
+// finished below Until; the others are dropped.
+type Replaced struct {
+	Epoch *ack.Epoch
+	Done  ack.Position
+	Until int64
 }
 
 // Of returns the run's ledger.

@@ -19,13 +19,13 @@ type Pending[T any] struct {
 	ledger *Ledger
 	key    func(T) (key uint64, ordered bool)
 
-	mu       sync.Mutex
-	outputs  []output[T]
-	load     host.Load
-	floor    host.Load     // what the last commit had to leave
-	round    chan struct{} // closed when a commit has taken what it could
-	lastJoin *ack.Handle
-	lastUnit *unit
+	mu      sync.Mutex
+	outputs []output[T]
+	load    host.Load
+	floor   host.Load             // what the last commit had to leave
+	round   chan struct{}         // closed when a commit has taken what it could
+	units   map[*ack.Handle]*unit // by join, since the last commit
+	closed  bool
 
 	// The committer's own.
 	spare    []output[T]
@@ -51,7 +51,7 @@ type unit struct{ inputs []input }
 
 // NewPending returns an empty Pending. key tells which outputs must keep their order.
 func NewPending[T any](h *host.Host, key func(T) (key uint64, ordered bool)) *Pending[T] {
-	return &Pending[T]{host: h, ledger: Of(h), key: key, round: make(chan struct{})}
+	return &Pending[T]{host: h, ledger: Of(h), key: key, round: make(chan struct{}), units: map[*ack.Handle]*unit{}}
 }
 
 // Add takes an output of the given size. Ack its handle afterwards: to a claimed ledger, an ack means that a record's
@@ -59,6 +59,10 @@ func NewPending[T any](h *host.Host, key func(T) (key uint64, ordered bool)) *Pe
 func (p *Pending[T]) Add(ctx context.Context, v T, size int, h *ack.Handle) {
 	o, whole := output[T]{value: v, size: int32(size)}, h.Whole()
 	p.mu.Lock()
+	if p.closed {
+		p.mu.Unlock()
+		return
+	}
 	if payload, _ := whole.Payload(); payload != nil {
 		o.input = inputOf(whole)
 	} else {
@@ -84,13 +88,26 @@ func inputOf(source *ack.Handle) input { return input{source.Epoch(), source.Ori
 
 // unitOf lists a join's inputs once for all the parts that it was flattened into.
 func (p *Pending[T]) unitOf(join *ack.Handle) *unit {
-	if join != p.lastJoin {
-		p.lastJoin, p.lastUnit = join, new(unit)
+	u := p.units[join]
+	if u == nil {
+		u = new(unit)
+		seen := map[*ack.Handle]bool{} // a batch of a batch's parts has each input once for each part
 		for source := range join.Sources() {
-			p.lastUnit.inputs = append(p.lastUnit.inputs, inputOf(source))
+			if !seen[source] {
+				seen[source], u.inputs = true, append(u.inputs, inputOf(source))
+			}
 		}
+		p.units[join] = u
 	}
-	return p.lastUnit
+	return u
+}
+
+// Close makes Add drop its output, and wait no more. Call it once, in place of any further Commit.
+func (p *Pending[T]) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	close(p.round)
 }
 
 // Commit lowers the books to the inputs whose outputs can all be written, and calls write with those outputs, in the
@@ -100,7 +117,8 @@ func (p *Pending[T]) unitOf(join *ack.Handle) *unit {
 func (p *Pending[T]) Commit(books *Books, write func([]T) error) error {
 	p.mu.Lock()
 	outputs := p.outputs
-	p.outputs, p.lastJoin, p.lastUnit = p.spare, nil, nil
+	p.outputs = p.spare
+	clear(p.units)
 	p.mu.Unlock()
 
 	choose(books, outputs, p.key)
@@ -125,7 +143,7 @@ func (p *Pending[T]) keep(outputs []output[T], written bool) {
 	overdue := false
 	for i := range outputs {
 		o := &outputs[i]
-		if o.state == stale || o.state == ready && written {
+		if written && o.state != blocked { // until then, a stale one may be why another is blocked
 			gone.Records, gone.Bytes = gone.Records+1, gone.Bytes+int64(o.size)
 			continue
 		}
