@@ -48,6 +48,7 @@ func (t *transaction) commitRolling(ctx context.Context, books *ledger.Books) er
 			abortTimeouts*t.timeout, t.timeout, err)
 	}
 	t.dead = true
+	t.pending.Close()
 	t.host.Fail(err)
 	return host.ErrClosed
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -21,19 +22,22 @@ var (
 	// errAborted marks a transaction that is known not to have committed, and whose producer can go on.
 	errAborted = errors.New("sink: the transaction was aborted")
 	// errRefused stands for the reasons that franz-go does not pass on.
-	errRefused = errors.New("the group's coordinator did not take its offsets, as during a rebalance")
-	errNoGroup = errors.New("the source is not a member of its group at present")
+	errRefused  = errors.New("the group's coordinator did not take its offsets, as during a rebalance")
+	errNoGroup  = errors.New("the source is not a member of its group at present")
+	errNoAnswer = fmt.Errorf("the broker did not answer: %w", context.DeadlineExceeded)
 )
 
 // A session begins and ends transactions, one at a time, and tells their three outcomes apart.
 type session struct {
 	id       string
-	endLimit time.Duration // the client would otherwise send a transaction's end for ever
+	endLimit time.Duration // the client would otherwise send a commit for ever
 	group    *kgo.GroupTransactSession
 	active   bool
 	count    func(func(*health.Counts))
 	// unanswered is set when a request to end a transaction may have reached the broker with no answer.
 	unanswered atomic.Bool
+	// onOffsets is called when the broker has answered a transaction's offsets. No commit is asked for before that.
+	onOffsets atomic.Pointer[func()]
 }
 
 func (s *session) construct(opts ...kgo.Opt) (_ *kgo.Client, err error) {
@@ -48,6 +52,9 @@ func (s *session) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E
 	if key == kmsg.EndTxn.Int16() && e2e.Err() != nil {
 		s.unanswered.Store(true)
 	}
+	if call := s.onOffsets.Load(); call != nil && key == kmsg.TxnOffsetCommit.Int16() && e2e.Err() == nil {
+		(*call)()
+	}
 }
 
 func (s *session) start() error {
@@ -61,8 +68,6 @@ func (s *session) start() error {
 // commit ends the transaction, whose records must all have been confirmed, with the books' offsets if there are books.
 // Its error wraps errAborted, or is an *UnknownOutcomeError, or is fatal to the producer.
 func (s *session) commit(ctx context.Context, books *ledger.Books) error {
-	ctx, cancel := context.WithTimeout(ctx, s.endLimit)
-	defer cancel()
 	if books != nil {
 		// With no identity the broker would skip its fencing.
 		if books.MemberID == "" || books.Generation < 1 {
@@ -70,14 +75,13 @@ func (s *session) commit(ctx context.Context, books *ledger.Books) error {
 		}
 		ctx = kgo.PreTxnCommitFnContext(ctx, func(req *kmsg.TxnOffsetCommitRequest) error { addOffsets(req, books); return nil })
 	}
-	s.unanswered.Store(false)
-	committed, err := s.group.End(ctx, kgo.TryCommit)
+	committed, asked, err := s.end(ctx, books != nil && len(books.Changed()) > 0)
 	if committed {
 		s.active = false
 		s.count(func(n *health.Counts) { n.Committed++ })
 		return nil
 	}
-	err = s.judge(ctx, err)
+	err = s.judge(ctx, asked, err)
 	if _, unknown := errors.AsType[*UnknownOutcomeError](err); unknown {
 		s.count(func(n *health.Counts) { n.Unknown++ })
 	} else {
@@ -87,8 +91,8 @@ func (s *session) commit(ctx context.Context, books *ledger.Books) error {
 }
 
 // judge returns the error for a transaction whose commit did not succeed.
-func (s *session) judge(ctx context.Context, err error) error {
-	unanswered := s.unanswered.Load()
+func (s *session) judge(ctx context.Context, asked bool, err error) error {
+	unanswered := asked && s.unanswered.Load()
 	// Ending again tells whether the session has aborted, or has lost track.
 	abortErr := s.rollBack(ctx)
 	switch {
@@ -98,11 +102,37 @@ func (s *session) judge(ctx context.Context, err error) error {
 		return abortErr
 	case abortErr == nil && !unanswered:
 		return fmt.Errorf("%w: %w", errAborted, err)
-	case unanswered || !kafka.Refused(err):
+	case unanswered || asked && !kafka.Refused(err):
 		return &UnknownOutcomeError{ID: s.id, Err: errors.Join(err, abortErr)}
 	default:
 		return fmt.Errorf("sink: committing a transaction of %q: %w", s.id, err)
 	}
+}
+
+// end tries to commit, and reports whether the broker may have been asked to. The time limit runs only from then: a
+// transaction whose offsets got no answer can only abort, so that outage can be waited out.
+func (s *session) end(ctx context.Context, withOffsets bool) (committed, asked bool, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	limit := time.AfterFunc(math.MaxInt64, cancel)
+	defer limit.Stop()
+	var mayCommit atomic.Bool
+	ask := func() { mayCommit.Store(true); limit.Reset(s.endLimit) }
+	s.onOffsets.Store(&ask)
+	defer s.onOffsets.Store(nil)
+	if s.unanswered.Store(false); !withOffsets {
+		ask()
+	}
+	committed, err = s.group.End(ctx, kgo.TryCommit)
+	return committed, mayCommit.Load(), inTime(err)
+}
+
+// inTime replaces the error of a wait that was given up, which Run's caller could take for a clean stop.
+func inTime(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return errNoAnswer
+	}
+	return err
 }
 
 func addOffsets(req *kmsg.TxnOffsetCommitRequest, books *ledger.Books) {
@@ -133,10 +163,8 @@ func (s *session) abort(ctx context.Context) error {
 
 func (s *session) rollBack(ctx context.Context) error {
 	s.active = false
-	ctx, cancel := context.WithTimeout(ctx, s.endLimit)
-	defer cancel()
 	if _, err := s.group.End(ctx, kgo.TryAbort); err != nil {
-		return fmt.Errorf("sink: aborting a transaction of %q: %w", s.id, err)
+		return fmt.Errorf("sink: aborting a transaction of %q: %w", s.id, inTime(err))
 	}
 	return nil
 }
@@ -144,7 +172,7 @@ func (s *session) rollBack(ctx context.Context) error {
 // abortFor aborts, and returns the cause wrapped in errAborted or joined with the abort's own error.
 func (s *session) abortFor(ctx context.Context, cause error) error {
 	if err := s.abort(ctx); err != nil {
-		return errors.Join(cause, err)
+		return errors.Join(inTime(cause), err)
 	}
 	return fmt.Errorf("%w: %w", errAborted, cause)
 }
@@ -160,7 +188,8 @@ func passing(err error) bool {
 		return false
 	}
 	return answer.Retriable || slices.Contains([]*kerr.Error{
-		kerr.InvalidProducerEpoch, // the broker's answer after the timeout
+		kerr.InvalidProducerEpoch,     // the broker's answer after the timeout
+		kerr.InvalidProducerIDMapping, // and after a week with no transaction
 		kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.ConcurrentTransactions, kerr.OperationNotAttempted,
 		kerr.UnknownProducerID, kerr.OutOfOrderSequenceNumber, kerr.UnknownServerError,
 		kerr.FencedMemberEpoch, kerr.OffsetMetadataTooLarge,

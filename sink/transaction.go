@@ -40,6 +40,7 @@ type transaction struct {
 	begin        sync.Once
 	began        atomic.Pointer[time.Time]
 	expiry       *time.Timer
+	finishing    context.Context // bounds the commit
 }
 
 // join makes a sink write through the transaction.

@@ -37,6 +37,7 @@ func (t *transaction) explain(err error) error {
 // finishWhole commits a stream that has completed. Every output has been confirmed, or the run would have failed.
 func (t *transaction) finishWhole(ctx context.Context) error {
 	t.begin.Do(func() {})
+	t.finishing = ctx
 	switch {
 	case t.expiry != nil && !t.expiry.Stop():
 		return t.explain(errAborted)
@@ -51,7 +52,7 @@ func (t *transaction) finishWhole(ctx context.Context) error {
 }
 
 // commitWhole is the source's committer. The source calls it for finishWhole, and again, in vain, when it closes.
-func (t *transaction) commitWhole(ctx context.Context, books *ledger.Books) error {
+func (t *transaction) commitWhole(_ context.Context, books *ledger.Books) error {
 	if t.host.Complete() || t.expiry == nil && len(books.Changed()) == 0 {
 		return nil
 	}
@@ -63,5 +64,9 @@ func (t *transaction) commitWhole(ctx context.Context, books *ledger.Books) erro
 			return err
 		}
 	}
-	return t.commit(ctx, books)
+	err := t.commit(t.finishing, books)
+	if err == nil {
+		t.host.SetComplete() // while the source's lock is held, or a revoke could commit again
+	}
+	return err
 }

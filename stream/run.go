@@ -43,6 +43,7 @@ type run struct {
 	mu        sync.Mutex
 	phase     health.Phase
 	errs      []error
+	sealed    bool // its work is committed
 	stopBegan time.Time
 }
 
@@ -97,7 +98,9 @@ func (r *run) refuse(format string, args ...any) {
 func (r *run) note(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if _, call := errors.AsType[*Failure](err); err != nil && (!call || len(r.errs) < maxErrors) {
+	if err != nil && r.sealed {
+		r.Log.Warn("the stream is committed in spite of an error", "error", err)
+	} else if _, call := errors.AsType[*Failure](err); err != nil && (!call || len(r.errs) < maxErrors) {
 		r.errs = append(r.errs, err)
 	}
 }

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -46,7 +47,11 @@ func (r *run) buildScopes() {
 func (r *run) finish(ctx context.Context, completed bool) bool {
 	for _, scope := range r.Scopes {
 		if completed && r.err() == nil && scope.Finish != nil {
-			r.note(scope.Finish(ctx))
+			if err := scope.Finish(ctx); err != nil {
+				r.note(err)
+			} else {
+				r.seal()
+			}
 		}
 	}
 	ok := completed && r.err() == nil
@@ -54,6 +59,16 @@ func (r *run) finish(ctx context.Context, completed bool) bool {
 		r.postponed.settle(ok)
 	}
 	return ok
+}
+
+// seal makes the run a success, whatever has happened during its commit or happens after: a caller who got an error
+// would do the work again.
+func (r *run) seal() {
+	r.mu.Lock()
+	errs := r.errs
+	r.errs, r.sealed = nil, true
+	r.mu.Unlock()
+	r.note(errors.Join(errs...))
 }
 
 // postponed keeps one part of each record's handle until the run's outcome is known.

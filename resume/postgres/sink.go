@@ -115,6 +115,7 @@ func (w *writer[T]) commit(ctx context.Context, books *ledger.Books) error {
 		return w.transact(ctx, books)
 	})
 	if w.dead = stream.IsPermanent(err); w.dead {
+		w.pending.Close()
 		w.host.Fail(err)
 		return host.ErrClosed
 	}
