@@ -94,5 +94,5 @@ func TestEachRecordOfALargeBatchGetsOneDeadLetter(t *testing.T) {
 	failing := stream.Tap(parts, func(context.Context, *kgo.Record) error { return stream.Permanent(errors.New("bad")) })
 	dead := s.Topic(1)
 	require.NoError(t, s.run(stream.To(failing, s.once(sink.Timeout(time.Minute)), stream.OnFailure(sink.DeadLetter(dead)))))
-	require.Equal(t, size, len(s.Read(dead)))
+	require.Len(t, s.Read(dead), size)
 }

@@ -59,7 +59,7 @@ func TestAGapMapThatSpansALeaderChangeIsCarriedForward(t *testing.T) {
 	// The second owner commits having read only a record of the earlier leader.
 	require.NoError(t, s.run(stream.To(stream.Take(s.endless(), 1), s.once())))
 	require.NoError(t, s.run(stream.To(s.finite(s.Conn()), s.once())))
-	require.Equal(t, 20, len(s.Read(s.to)))
+	require.Len(t, s.Read(s.to), 20)
 }
 
 func TestAFiniteRunThatCannotCommitItsLastRecordsSaysSo(t *testing.T) {
