@@ -55,12 +55,12 @@ func (t *transaction) commitRolling(ctx context.Context, books *ledger.Books) er
 
 // roll makes one attempt at a transaction.
 func (t *transaction) roll(ctx context.Context, records []*kgo.Record, books *ledger.Books) error {
-	if err := t.session.start(); err != nil {
+	if err := t.start(); err != nil {
 		return err
 	}
 	// The session would commit after a failed produce.
 	if err := kafka.ProduceAll(ctx, t.client.Load().Client, records); err != nil {
-		return t.session.abortFor(ctx, err)
+		return t.abortFor(ctx, err)
 	}
 	if err := t.commit(ctx, books); err != nil {
 		return err

@@ -86,17 +86,17 @@ func (t *transaction) open(ctx context.Context) error {
 		return err
 	}
 	// The session never joins its group: it has no topics. It is used because it can add offsets to a transaction.
-	err := t.producer.open(ctx, t.session.construct, kgo.ConsumerGroup(cmp.Or(t.ledger.Group, t.id)),
+	err := t.producer.open(ctx, t.construct, kgo.ConsumerGroup(cmp.Or(t.ledger.Group, t.id)),
 		kgo.TransactionalID(t.id), kgo.TransactionTimeout(t.timeout), kgo.WithHooks(&t.session), t.partitioner())
 	if err != nil {
 		return err
 	}
-	t.session.id, t.session.endLimit = t.id, min(max(3*t.timeout, 3*time.Second), time.Minute)
-	t.session.count = t.host.Count
+	t.session.id, t.endLimit = t.id, min(max(3*t.timeout, 3*time.Second), time.Minute)
+	t.count = t.host.Count
 	client := t.client.Load()
 	err = kafka.InitProducer(ctx, client.Client)
 	if err == nil && t.whole {
-		err = t.session.start()
+		err = t.start()
 	}
 	if errors.Is(err, kerr.InvalidTransactionTimeout) {
 		err = fmt.Errorf("the Timeout is %v; lower it, or raise the broker's transaction.max.timeout.ms: %w", t.timeout, err)
@@ -170,7 +170,7 @@ type stager interface {
 func (t *transaction) commit(ctx context.Context, books *ledger.Books) error {
 	if store, ok := books.Session.(stager); ok {
 		if err := store.Stage(ctx, t.client.Load().Client, books.Positions()); err != nil {
-			return t.session.abortFor(ctx, err)
+			return t.abortFor(ctx, err)
 		}
 	}
 	if t.ledger.Group == "" {
@@ -185,7 +185,7 @@ func (t *transaction) close(ctx context.Context) error {
 	if t.begin.Do(func() {}); t.expiry != nil {
 		t.expiry.Stop()
 	}
-	if err := t.session.abort(ctx); err != nil && !t.expired() {
+	if err := t.abort(ctx); err != nil && !t.expired() {
 		return err
 	}
 	return nil

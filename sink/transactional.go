@@ -86,7 +86,7 @@ func transactional[T any](sink stream.Sink[T], id string, whole bool, timeout ti
 			scope.Finish = t.finishWhole
 		}
 		h.Scopes = append(h.Scopes, scope)
-		if err := t.producer.prepare(h, scope.Name, config.conn); err != nil {
+		if err := t.prepare(h, scope.Name, config.conn); err != nil {
 			return fmt.Errorf("sink: %w", err)
 		}
 		return nil

@@ -59,8 +59,8 @@ func (t *transaction) commitWhole(_ context.Context, books *ledger.Books) error 
 	if t.host.Failed() { // a partition has just gone, so the books lack inputs whose outputs are in the transaction
 		return host.ErrClosed
 	}
-	if !t.session.active {
-		if err := t.session.start(); err != nil {
+	if !t.active {
+		if err := t.start(); err != nil {
 			return err
 		}
 	}
