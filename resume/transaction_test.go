@@ -1,8 +1,10 @@
 package resume_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -93,6 +95,8 @@ func TestAFencedInstanceCommitsNoOutputs(t *testing.T) {
 			require.NoError(t, stream.To(s.finite(), once()).Run(s.Context()))
 		}
 		s.requireCopied(to)
+		claims := slices.DeleteFunc(s.Read(s.kept), func(r *kgo.Record) bool { return !bytes.HasSuffix(r.Key, []byte("#owner")) })
+		require.Greater(t, len(claims), 4, "the partitions were claimed a third time before anything was committed")
 	})
 }
 
