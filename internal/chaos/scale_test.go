@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -15,7 +16,7 @@ import (
 	"github.com/weir/weir/internal/kafkatest"
 )
 
-var scaleFull = flag.Bool("scale.full", false, "measure the big sizes, which takes many minutes")
+var scaleDivisor = flag.Int("scale.divisor", 0, "measure each load at its full size divided by this; 1 takes many minutes, and 0 is a small round")
 
 // A load is a backlog, of which each record has the next of the keys and goes to that key's partition.
 type load struct {
@@ -58,12 +59,12 @@ func (l load) write(t *testing.T, c *kafkatest.Cluster) string {
 
 // A cost is what a relay took to copy a load.
 type cost struct {
-	cpu        time.Duration
+	cpu, wall  time.Duration
 	peak, read int64
 }
 
 func (c cost) String() string {
-	return fmt.Sprintf("%v of CPU, %d MB at the peak, %.1f MB read", c.cpu.Round(10*time.Millisecond), c.peak/1e6, float64(c.read)/1e6)
+	return fmt.Sprintf("%.2f s of CPU in %.1f s, %d MB at the peak, %.1f MB read", c.cpu.Seconds(), c.wall.Seconds(), c.peak/1e6, float64(c.read)/1e6)
 }
 
 func (l load) copy(t *testing.T, c *kafkatest.Cluster, from, mode string) (spent cost) {
@@ -74,7 +75,7 @@ func (l load) copy(t *testing.T, c *kafkatest.Cluster, from, mode string) (spent
 	} else {
 		args = append(args, "-commit-interval", "500ms")
 	}
-	r := c.Relay(args...)
+	r, began := c.Relay(args...), time.Now()
 	for done := int64(0); done < int64(l.records); {
 		before := done
 		kafkatest.Eventually(t, "more is committed", func() bool {
@@ -84,7 +85,7 @@ func (l load) copy(t *testing.T, c *kafkatest.Cluster, from, mode string) (spent
 			return done > before
 		})
 	}
-	spent.peak, spent.read = r.PeakMemory(), r.BytesRead()
+	spent.wall, spent.peak, spent.read = time.Since(began), r.PeakMemory(), r.BytesRead()
 	r.Stop()
 	spent.cpu = r.CPUTime()
 	require.Equal(t, l.records, countCommitted(t, c, to))
@@ -124,10 +125,7 @@ func TestTenTimesTheJobTakesBoundedMemoryAndLinearReads(t *testing.T) {
 	t.Parallel()
 	for _, kind := range loads {
 		t.Run(kind.name, func(t *testing.T) {
-			c, divisor := kafkatest.Real(t), kind.small
-			if *scaleFull {
-				divisor = 1
-			}
+			c, divisor := kafkatest.Real(t), cmp.Or(*scaleDivisor, kind.small)
 			tenth, whole := kind.at(10*divisor), kind.at(divisor)
 			fromTenth, fromWhole := tenth.write(t, c), whole.write(t, c)
 			for _, mode := range []string{"at-least-once", "exactly-once"} {

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"os"
+	"os/exec"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -93,16 +95,25 @@ type simWorld struct {
 
 // The seed fixes the pipeline, the data and the faults. The scheduler is still free, so a failure may take a few runs
 // to show again.
+//
+// Each seed has a process of its own: franz-go has a global lock that can belong to only one bubble, and a hang, a
+// panic or a goroutine that is left then names its seed too.
 func TestSimulatedFaultsKeepTheGuarantees(t *testing.T) {
+	const inChild = "WEIR_SIM_CHILD"
+	if os.Getenv(inChild) != "" {
+		synctest.Test(t, func(t *testing.T) { simulate(t, *simFirst) })
+		return
+	}
+	test := t.Name()
 	for seed := *simFirst; seed < *simFirst+*simSeeds; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
-			defer func() {
-				if assert.Nil(t, recover(), "goroutines were left"); t.Failed() {
-					t.Logf("again: go test -tags synctests ./internal/chaos -run Simulated -sim.seed %d -sim.seeds 1 -count 20", seed)
-				}
-			}()
-			synctest.Test(t, func(t *testing.T) { simulate(t, seed) })
+			child := exec.CommandContext(t.Context(), os.Args[0], "-test.run", test, "-test.timeout", "3m",
+				fmt.Sprint("-sim.seed=", seed), fmt.Sprint("-sim.debug=", *simClientLog))
+			child.Env = append(os.Environ(), inChild+"=1", "GORACE=atexit_sleep_ms=0")
+			if out, err := child.CombinedOutput(); err != nil {
+				t.Fatalf("%v\n%s\nagain: go test -tags synctests ./internal/chaos -run Simulated -sim.seed %d -sim.seeds 1 -count 20", err, out, seed)
+			}
 		})
 	}
 }
@@ -133,6 +144,7 @@ func simulate(t *testing.T, seed uint64) {
 		m.stop()
 	}
 	w.await("all members have stopped", func() bool { return len(w.members) == 0 })
+	time.Sleep(simTransaction) // one that a crash left open hides the records behind it
 	w.judge()
 }
 
