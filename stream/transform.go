@@ -48,7 +48,7 @@ func Throttle[T any](s Stream[T], l Limiter, opts ...Option) Stream[T] {
 // fail but by a panic.
 func Filter[T any](s Stream[T], keep func(T) bool, opts ...Option) Stream[T] {
 	return fuse(s, kind{name: "filter", pure: true, noCall: true, missing: keep == nil}, opts, func(st *stage, in, out *outlet[T]) func(T, *ack.Handle) {
-		w, timed := in.watch, func(_ context.Context, v T) (bool, error) { return keep(v), nil }
+		w, timed := in.watch, func(_ context.Context, v T) (bool, error) { return keep(v), nil } //nolint:unparam // call needs this form
 		return func(v T, h *ack.Handle) {
 			kept, ok := false, true
 			if st.begin(w, h) != nil {
