@@ -9,5 +9,6 @@
 //
 // Startup passes once the sinks are open and the sources know where to read.
 //
-// Probes do no I/O. They never show a payload, or the text of an error from user code, which might quote one.
+// [Handler] also serves a status page. Neither it nor the probes do any I/O. They never show a payload, or the text of
+// an error from user code, which might quote one.
 package health

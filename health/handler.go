@@ -12,8 +12,15 @@ var probes = map[string]Probe{"livez": Live, "readyz": Ready, "startupz": Starte
 
 // Handler serves /livez, /readyz and /startupz for the pipelines, under any path prefix. It answers 200 if all pass
 // and 503 if not, with a body in the MicroProfile Health shape and one check for each pipeline.
+//
+// At /statusz it serves a read-only page for people, with each pipeline's stages and partitions.
 func Handler(pipelines ...Reporter) http.Handler {
+	status := newStatusPage(pipelines)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if path.Base(r.URL.Path) == "statusz" {
+			status.ServeHTTP(w, r)
+			return
+		}
 		probe, ok := probes[path.Base(r.URL.Path)]
 		if !ok {
 			http.NotFound(w, r)

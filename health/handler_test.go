@@ -77,6 +77,9 @@ func TestAResponseHoldsNoTextFromUserCode(t *testing.T) {
 				require.Equal(t, http.StatusServiceUnavailable, w.Code)
 				require.NotContains(t, w.Body.String(), secret)
 			}
+			page := get("/statusz", p).Body.String()
+			require.Contains(t, page, "Not live")
+			require.NotContains(t, page, secret)
 		})
 	}
 }
