@@ -39,6 +39,7 @@ type writer[T any] struct {
 	tracer   *kafka.Tracer
 	letters  bool // it writes dead letters
 	spare    []output[T]
+	clock    clock
 	confirm  func(*kgo.Record, error) // made once: naming a generic function allocates
 }
 
@@ -109,6 +110,7 @@ func (w *writer[T]) Write(ctx context.Context, m stream.Message[T]) error {
 	}
 	// Not the record's context: cancelling that would fail the other records of its batch too.
 	o.Context, o.message, o.txn, o.record.Context = w.host.Epoch.Context(), m, w.txn, o
+	o.record.Timestamp = w.clock.now()
 	w.producer.client.Load().Produce(o.Context, &o.record, w.confirm)
 	return nil
 }

@@ -3,7 +3,6 @@ package stream
 import (
 	"context"
 	"errors"
-	"iter"
 	"sync/atomic"
 
 	"github.com/weir/weir/ack"
@@ -54,35 +53,6 @@ func Collect[T any](ctx context.Context, s Stream[T], opts ...Option) ([]T, erro
 	return values, err
 }
 
-// Values runs the stream while it is iterated over. It yields each value, in order, and acks it when the loop's body
-// has finished with it. Leaving the loop aborts the pipeline, and the value in hand is left for redelivery. If Run
-// fails, its error is yielded last.
-func Values[T any](ctx context.Context, s Stream[T], opts ...Option) iter.Seq2[T, error] {
-	return func(yield func(T, error) bool) {
-		messages, ended := make(chan Message[T]), make(chan struct{})
-		var err error
-		p := To(s, ToChan(messages), opts...)
-		go func() {
-			defer close(ended)
-			err = p.Run(ctx)
-		}()
-		defer func() {
-			p.Abort()
-			<-ended
-		}()
-		for m := range messages {
-			if !yield(m.Value, nil) {
-				return
-			}
-			_ = m.Ack() // a refusal means that the record has gone to its next owner
-		}
-		if <-ended; err != nil {
-			var zero T
-			yield(zero, err)
-		}
-	}
-}
-
 // Manual is the sink that calls fn with one [Message] at a time, in order. Settle each from any goroutine, in any
 // order; a nack takes the failure path. The stream is complete once all are settled.
 func Manual[T any](fn func(Message[T]), opts ...Option) Sink[T] {
@@ -105,6 +75,11 @@ func ToChan[T any](messages chan<- Message[T], opts ...Option) Sink[T] {
 		in.run.onExit = append(in.run.onExit, func() { close(messages) })
 		d := newDesk(st, in)
 		d.writer = writeFunc[T](func(ctx context.Context, m Message[T]) error {
+			select {
+			case messages <- m:
+				return nil
+			default: // a select that can block costs several times as much
+			}
 			select {
 			case messages <- m:
 				d.restartAge(m)

@@ -31,8 +31,10 @@ type pool[T, U any] struct {
 	resting int // in backoff
 	closed  bool
 
-	slots  deque[slot[U]] // of an ordered pool, from the first unfinished value
-	first  uint64         // the place of slots' first
+	// Of an ordered pool.
+	first  uint64         // the place of the first unfinished value
+	placed int            // the values from there on
+	slots  deque[slot[U]] // theirs, as far as any has finished early
 	broken bool           // a value was given up after the stage halted, so later results would be out of order
 }
 
@@ -85,8 +87,8 @@ func (p *pool[T, U]) submit(w *watch, jobs []job[T]) {
 	for len(jobs) > 0 && !p.stage.halted.Load() {
 		for room := true; room && len(jobs) > 0; room = !p.full(p.window.limit) {
 			if p.ordered {
-				jobs[0].key = p.first + uint64(p.slots.len)
-				p.slots.push(slot[U]{})
+				jobs[0].key = p.first + uint64(p.placed)
+				p.placed++
 			}
 			p.line.push(jobs[0])
 			p.jobs, jobs = p.jobs+1, jobs[1:]
@@ -103,7 +105,7 @@ func (p *pool[T, U]) submit(w *watch, jobs []job[T]) {
 }
 
 func (p *pool[T, U]) full(line int) bool {
-	return p.line.len >= line || p.slots.len >= p.ahead || int64(p.jobs) > p.stage.run.Budget.Records
+	return p.line.len >= line || p.placed >= p.ahead || int64(p.jobs) > p.stage.run.Budget.Records
 }
 
 // offerRoom lets submit go on once the line is half empty, so that it runs in bursts.
@@ -254,13 +256,26 @@ func (p *pool[T, U]) backOff(j job[T]) {
 }
 
 func (p *pool[T, U]) emitInOrder(place uint64, result *slot[U]) {
-	*p.slots.at(int(place - p.first)) = *result
-	for ; p.slots.len > 0 && p.slots.at(0).state != undecided; p.first++ {
-		s := p.slots.pop()
-		p.broken = p.broken || s.state == goneLast
-		if s.state == succeeded {
-			p.emit(&s)
-		}
+	i := int(place - p.first)
+	if i == 0 && p.slots.len == 0 {
+		p.emitFirst(result)
+		return
+	}
+	for p.slots.len <= i {
+		p.slots.push(slot[U]{})
+	}
+	for *p.slots.at(i) = *result; p.slots.len > 0 && p.slots.at(0).state != undecided; {
+		*result = p.slots.pop()
+		p.emitFirst(result)
+	}
+}
+
+func (p *pool[T, U]) emitFirst(result *slot[U]) {
+	p.first, p.placed = p.first+1, p.placed-1
+	if result.state == succeeded {
+		p.emit(result)
+	} else if result.state == goneLast {
+		p.broken = true
 	}
 }
 

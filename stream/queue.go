@@ -22,6 +22,8 @@ type queue[T any] struct {
 	// pause, if set, runs after each chunk and whenever the queue is woken. It returns when it wants to run again, or
 	// the zero time. It is told if nothing more will come.
 	pause func(last bool) time.Time
+	// lend, if set, takes each chunk in place of the outlet.
+	lend func([]item[T])
 
 	mu      *sync.Mutex // a pool shares its own
 	items   []item[T]
@@ -174,7 +176,11 @@ func (q *queue[T]) serve(out *outlet[T]) {
 	}
 	for last := false; !last; {
 		chunk, last = q.take(chunk)
-		out.through(len(chunk), emitChunk)
+		if q.lend == nil {
+			out.through(len(chunk), emitChunk)
+		} else if len(chunk) > 0 {
+			q.lend(chunk)
+		}
 		clear(chunk)
 		var due time.Time
 		if q.pause != nil {

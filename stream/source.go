@@ -158,15 +158,21 @@ func FromChan[T any](values <-chan T) Stream[T] {
 }
 
 func receive[T any](ctx context.Context, values <-chan T, out *Emitter[T]) {
-	for done := ctx.Done(); ctx.Err() == nil; {
+	for done := ctx.Done(); !out.stage.halted.Load(); {
+		var v T
+		ok := false
 		select {
-		case v, ok := <-values:
-			if !ok {
-				return
+		case v, ok = <-values:
+		default: // a select that can block costs twice as much
+			select {
+			case v, ok = <-values:
+			case <-done:
 			}
-			out.Emit(v, nil)
-		case <-done:
 		}
+		if !ok {
+			return
+		}
+		out.Emit(v, nil)
 	}
 }
 

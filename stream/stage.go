@@ -181,7 +181,12 @@ func (s *stage) begin(w *watch, h *ack.Handle) context.Context {
 	if !s.plain || s.halted.Load() || s.streak.Load() != 0 || s.meter.isDue() {
 		return nil
 	}
-	if h != nil && (s.pure && !h.Live() || !s.pure && !h.Start()) {
+	if h == nil && w.ownHandle == nil {
+		s.meter.calls++
+		w.setStage(s.id)
+		return s.run.ctx
+	}
+	if s.pure && !h.Live() || !s.pure && !h.Start() {
 		return nil
 	}
 	s.meter.calls++

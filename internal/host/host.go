@@ -48,6 +48,7 @@ type Host struct {
 	complete atomic.Bool
 	flushes  atomic.Int32
 	waits    atomic.Int32
+	endWait  func()
 
 	shared    map[reflect.Type]any
 	reportMu  sync.Mutex
@@ -75,6 +76,7 @@ type hostKey struct{}
 // New returns a host whose epoch has the values of ctx.
 func New(ctx context.Context) *Host {
 	h := &Host{shared: map[reflect.Type]any{}}
+	h.endWait = func() { h.waits.Add(-1) }
 	h.Epoch = ack.NewEpoch(context.WithValue(ctx, hostKey{}, h))
 	return h
 }
@@ -138,10 +140,10 @@ func (h *Host) Report(s *health.Snapshot) {
 	}
 }
 
-// Wait declares a known reason for records not to move, until end is called.
+// Wait declares a known reason for records not to move, until end is called, once.
 func (h *Host) Wait() (end func()) {
 	h.waits.Add(1)
-	return sync.OnceFunc(func() { h.waits.Add(-1) })
+	return h.endWait
 }
 
 // Waiting reports whether there is a known reason for records not to move.
