@@ -39,6 +39,8 @@ type Snapshot struct {
 	InFlight int
 	// LostOffsets counts the offsets that left the log unread, where the user chose to go on.
 	LostOffsets int64
+	// RefusedAcks counts the times that a broker did not take a share group's acknowledgements for a partition.
+	RefusedAcks int64
 	// Partitions lists the partitions owned, by topic and number.
 	Partitions []Partition
 	// Stages lists the stages from the sources to the sinks, and then those of failure policies.

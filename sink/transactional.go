@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/host"
+	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/stream"
 )
 
@@ -76,6 +77,8 @@ func transactional[T any](sink stream.Sink[T], id string, whole bool, timeout ti
 			return fmt.Errorf("sink: the Timeout is %v; it must be at least 1 ms", timeout)
 		case config.keepHeader != nil:
 			return errors.New("sink: KeepHeaders is given to a transaction; give it to the sinks inside")
+		case ledger.Of(h).Unfit() != nil:
+			return fmt.Errorf("sink: %w", ledger.Of(h).Unfit())
 		case whole && !traits.Finite:
 			return errors.New("sink: AllOrNothing needs a stream that completes; set UntilEnd, or use ExactlyOnce")
 		}

@@ -56,13 +56,6 @@ func (a *account) exceeds(free host.Load, divisor int64) bool {
 	return records > 0 && (records*divisor >= free.Records || a.bytes.Load()*divisor >= free.Bytes)
 }
 
-func (b *budget) signal() {
-	select {
-	case b.freed <- struct{}{}:
-	default:
-	}
-}
-
 // newLease returns a lease with one user.
 func (b *budget) newLease() *lease {
 	l := &lease{budget: b}
@@ -139,7 +132,7 @@ func (c *chunk) free(n int) {
 	} else if c.left == 0 {
 		c.lease.release()
 	}
-	c.budget.signal()
+	signal(c.budget.freed)
 }
 
 // Record implements kafka.Holder.

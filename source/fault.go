@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/ack"
+	"github.com/weir/weir/internal/host"
 	"github.com/weir/weir/internal/kafka"
 )
 
@@ -36,13 +37,21 @@ func (c *consumer) handle(ctx context.Context, f fault) error {
 	case errors.Is(f.Err, kerr.UnknownTopicID) && c.Pattern != "" && c.Group == "": // assignLoop lets go of the topic
 	case errors.Is(f.Err, kerr.UnknownTopicID) && c.Pattern != "":
 		c.client.PurgeTopicsFromClient(f.Topic) // so that a new topic of that name is found
+	default:
+		return weigh(c.host, c.Group, f.FetchError)
+	}
+	return nil
+}
+
+// weigh returns a poll's error if the run must end on it, and otherwise logs it.
+func weigh(h *host.Host, group string, f kgo.FetchError) error {
+	switch {
 	case f.Topic == "" && isFatal(f.Err):
-		return fmt.Errorf("group %q: %w", c.Group, f.Err)
+		return fmt.Errorf("group %q: %w", group, f.Err)
 	case f.Topic != "" && (isFatal(f.Err) || isUnreadable(f.Err)):
 		return fmt.Errorf("%v: %w", kafka.Partition{Topic: f.Topic, Partition: f.Partition}, f.Err)
-	default:
-		c.host.Log.Warn("the client met an error, and will try again", "topic", f.Topic, "partition", f.Partition, "error", f.Err)
 	}
+	h.Log.Warn("the client met an error, and will try again", "topic", f.Topic, "partition", f.Partition, "error", f.Err)
 	return nil
 }
 

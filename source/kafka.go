@@ -37,6 +37,7 @@ func Kafka(config Config) stream.Stream[*kgo.Record] {
 // A consumer is a Kafka source in one run.
 type consumer struct {
 	Config
+	status
 	host      *host.Host
 	conn      kafka.Conn
 	settings  kafka.Settings
@@ -65,7 +66,6 @@ type consumer struct {
 	// group is held while the assignment changes, so that Close does not overlap a rebalance.
 	group     kafka.Lock
 	shortfall error // guarded by group: why a run that has read all is not complete
-	dials     dialWatch
 
 	squeezed    atomic.Int32 // partitions paused for the budget
 	starved     atomic.Bool  // the poll loop is waiting for budget
@@ -78,7 +78,6 @@ type consumer struct {
 
 	mu         sync.Mutex
 	partitions map[kafka.Partition]*partition
-	conditions map[string]health.Condition
 	fetched    map[kafka.Partition]stored // by the offset fetch of the assignment under way
 	seeks      map[kafka.Partition]bool   // partitions whose client has yet to be moved
 	interrupt  context.CancelFunc         // ends the poll under way
@@ -98,7 +97,7 @@ func newConsumer(h *host.Host, config Config) (_ *consumer, err error) {
 	c := &consumer{
 		Config: config, host: h, conn: kafka.Conn{Opts: config.Conn, Hooks: config.Hooks},
 		opened: make(chan struct{}), owner: kafka.NewLock(), group: kafka.NewLock(), throttle: host.NewThrottle(h), gapLimit: maxMetadata,
-		partitions: map[kafka.Partition]*partition{}, conditions: map[string]health.Condition{}, seeks: map[kafka.Partition]bool{},
+		partitions: map[kafka.Partition]*partition{}, seeks: map[kafka.Partition]bool{},
 	}
 	c.budget.limit, c.budget.freed = h.Budget, make(chan struct{}, 1)
 	if err := config.check(); err != nil {
@@ -164,7 +163,9 @@ func (c *consumer) open(ctx context.Context) (_ stream.Reader[*kgo.Record], err 
 		c.background.Go(c.assignLoop)
 	}
 	c.background.Go(c.commitLoop)
-	c.background.Go(c.monitor)
+	c.background.Go(func() {
+		c.monitor(c.ctx, c.host, func() error { c.tendGroup(); return c.refreshEnds() }, c.missingTopic)
+	})
 	return c, nil
 }
 

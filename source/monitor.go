@@ -2,66 +2,14 @@ package source
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"net"
 	"slices"
-	"sync/atomic"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/ack"
 	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/kafka"
 )
-
-const (
-	monitorInterval = 2 * time.Second
-	// answerLimit is how long a broker gets to answer a question that we can do without.
-	answerLimit = 3 * time.Second
-)
-
-// monitor asks the partitions' leaders for their end offsets. That keeps lag true while the pipeline is not polling,
-// and finds an outage, which never reaches a poll.
-func (c *consumer) monitor() {
-	for down, missed := false, false; ; {
-		select {
-		case <-time.After(monitorInterval):
-		case <-c.ctx.Done():
-			return
-		}
-		c.tendGroup()
-		err := c.refreshEnds()
-		missing := c.missingTopic(errors.Is(err, kerr.UnknownTopicOrPartition))
-		if c.ctx.Err() != nil {
-			return
-		}
-		if missed && missing != nil { // once may be a broker that is behind
-			c.host.Fail(fmt.Errorf("source: %w", missing))
-			return
-		}
-		if missed = missing != nil; err == nil {
-			if down {
-				c.host.Log.Info("the brokers answer again")
-			}
-			down = false
-			c.dials.failure.Store(nil)
-			c.clearCondition("broker")
-			continue
-		}
-		if failure := c.dials.failure.Load(); failure != nil {
-			err = *failure // it says more than a timeout
-		}
-		if !down {
-			c.host.Log.Warn("a broker does not answer; waiting for it", "error", err)
-		}
-		down = true
-		c.setCondition(health.Condition{Name: "broker", Detail: err.Error()})
-	}
-}
 
 func (c *consumer) refreshEnds() error {
 	ctx, cancel := context.WithTimeout(c.ctx, answerLimit)
@@ -89,12 +37,7 @@ func (c *consumer) missingTopic(all bool) error {
 	if len(doubtful) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(c.ctx, answerLimit)
-	defer cancel()
-	if _, err := kafka.Describe(ctx, c.client.Client, doubtful...); errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return err
-	}
-	return nil
+	return deletedTopic(c.ctx, c.client.Client, doubtful)
 }
 
 // A groupWatch puts the reason for not being in the group into readiness.
@@ -105,29 +48,6 @@ func (w groupWatch) OnGroupManageError(err error) {
 	if w.ctx.Err() == nil {
 		w.setCondition(health.Condition{Name: "group", Detail: fmt.Sprintf("joining %s again: %v", w.Group, err)})
 	}
-}
-
-// A dialWatch keeps the latest failure to connect.
-type dialWatch struct{ failure atomic.Pointer[error] }
-
-// OnBrokerConnect implements kgo.HookBrokerConnect.
-func (d *dialWatch) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
-	if err != nil {
-		d.failure.Store(&err)
-	}
-}
-
-func (c *consumer) setCondition(condition health.Condition) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	condition.Starting = condition.Starting || c.conditions[condition.Name].Starting
-	c.conditions[condition.Name] = condition
-}
-
-func (c *consumer) clearCondition(name string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.conditions, name)
 }
 
 // report adds the source's state to a snapshot.
@@ -143,9 +63,7 @@ func (c *consumer) report(s *health.Snapshot) {
 	}
 	s.Partitions = append(s.Partitions, partitions...)
 	s.LostOffsets += c.lost.Load()
-	for _, name := range slices.Sorted(maps.Keys(c.conditions)) {
-		s.Conditions = append(s.Conditions, c.conditions[name])
-	}
+	c.reportConditions(s)
 }
 
 func (c *consumer) describe() []health.Partition {

@@ -105,10 +105,12 @@ func (c *consumer) owned() []*partition {
 		all = append(all, p)
 	}
 	c.mu.Unlock()
-	slices.SortFunc(all, func(a, b *partition) int {
-		return cmp.Or(cmp.Compare(a.id.Topic, b.id.Topic), cmp.Compare(a.id.Partition, b.id.Partition))
-	})
+	slices.SortFunc(all, func(a, b *partition) int { return comparePartitions(a.id, b.id) })
 	return all
+}
+
+func comparePartitions(a, b kafka.Partition) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 }
 
 // ids returns the partitions' names, as either type of Partition.

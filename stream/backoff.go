@@ -101,6 +101,12 @@ func RetryAfter(err error, d time.Duration) error {
 	return delayedError{err, d}
 }
 
+// RetryDelay returns the delay that err, or an error that it wraps, asks for through [RetryAfter].
+func RetryDelay(err error) (d time.Duration, asked bool) {
+	delayed, asked := errors.AsType[delayedError](err)
+	return delayed.delay, asked
+}
+
 type delayedError struct {
 	error
 	delay time.Duration

@@ -47,6 +47,7 @@ func concurrently[T, U any](s Stream[T], k kind, workers int, ordered bool, hash
 			st.refuse("workers is %d; it must be from 1 to %d", workers, maxWorkers)
 			return &outlet[U]{flow: in.flow}
 		}
+		r.Workers = max(r.Workers, workers)
 		p := newPool(st, in.after(st), workers, fn)
 		st.finishing.Store(ordered && !st.pure)
 		if p.ordered = ordered; hash != nil {

@@ -84,17 +84,16 @@ func Ignore(report func(*Failure)) Sink[*Failure] {
 
 // giveUp hands a failed value to the policy. With a watch it may wait for room there; without, it never blocks.
 func (s *stage) giveUp(w *watch, h *ack.Handle, err error, attempts int) {
-	f := newFailure(s, h, err, attempts)
 	if s.failures == nil {
-		s.stop(h, f)
+		s.stop(h, newFailure(s, h, err, attempts))
 		return
 	}
-	if s.run.Requeue != nil && s.run.Requeue(h, IsPermanent(err)) {
+	if s.run.Requeue != nil && s.run.Requeue(h, err) {
 		return
 	}
 	s.tally.givenUp.Add(1)
 	s.logRecord("a record failed and goes to the failure policy", h, attempts)
-	s.failures.push(w, f, h)
+	s.failures.push(w, newFailure(s, h, err, attempts), h)
 }
 
 // stop ends the pipeline on a failure. The stage halts first, so that it starts nothing after the failed value.

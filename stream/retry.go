@@ -82,8 +82,8 @@ func (s *stage) keep(r *retry, err error) bool {
 		}
 	}
 	r.delay = s.backoff.delay(r.attempts)
-	if asked, ok := errors.AsType[delayedError](err); ok {
-		r.delay = asked.delay
+	if asked, ok := RetryDelay(err); ok {
+		r.delay = asked
 	}
 	if s.pending == nil {
 		s.pending = map[*retry]struct{}{}

@@ -16,6 +16,9 @@ type SourceSpec[T any] struct {
 	// Name is the name of the source's stage.
 	Name string
 	Traits
+	// FinishOnDrain makes a stop finish every value that was emitted, though the source could deliver it again. It is
+	// for a source whose redeliveries have a price.
+	FinishOnDrain bool
 	// Open prepares one run. Its context ends when the pipeline has opened.
 	Open func(context.Context) (Reader[T], error)
 	// Prepare, if set, stands in for Open: it checks the configuration before anything is opened, with no I/O, and
@@ -79,7 +82,7 @@ func From[T any](spec SourceSpec[T]) Stream[T] { return from(spec, spec.Redelive
 // from is told whether the source's values may be dropped on a stop.
 func from[T any](spec SourceSpec[T], droppable bool) Stream[T] {
 	return Stream[T]{func(r *run) *outlet[T] {
-		f := flow{run: r, Traits: spec.Traits, droppable: droppable}
+		f := flow{run: r, Traits: spec.Traits, droppable: droppable && !spec.FinishOnDrain}
 		s := newStage(f, kind{name: cmp.Or(spec.Name, "source"), pure: true, noCall: true, missing: spec.Open == nil && spec.Prepare == nil}, nil)
 		s.haltsOnDrain, r.volatile = true, r.volatile || !droppable
 		r.Sources++

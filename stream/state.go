@@ -79,7 +79,9 @@ func Scan[T, A any](s Stream[T], fn func(A, T) (A, error), opts ...Option) Strea
 // the state as it was.
 func Reduce[T, A any](s Stream[T], fn func(A, T) (A, error), opts ...Option) Stream[A] {
 	return fuse(s, kind{name: "reduce", missing: fn == nil}, opts, func(st *stage, in *outlet[T], out *outlet[A]) func(T, *ack.Handle) {
-		if !in.Finite {
+		if st.run.Requeue != nil {
+			st.refuse("a share group delivers no more until its records are settled, and Reduce would hold them all; use Batch")
+		} else if !in.Finite {
 			st.refuse("the stream never completes; use a finite source, such as Kafka with UntilEnd, or Take")
 		}
 		st.run.Atomic = true
@@ -141,7 +143,9 @@ var errSeveralEpochs = errors.New("the value is made of records from several par
 // stateful makes an operator with in-memory state of type S: one for the run, or one for each epoch.
 func stateful[T, U, S any](s Stream[T], k kind, opts []Option, wire func(*stage, *watch, *outlet[U]) func(*S, T, *ack.Handle)) Stream[U] {
 	return fuse(s, k, opts, func(st *stage, in *outlet[T], out *outlet[U]) func(T, *ack.Handle) {
-		if in.Redelivers && !st.perEpoch {
+		if in.Redelivers && st.run.Requeue != nil {
+			st.refuse("a share group delivers a record again at any time, so even PerEpoch state would be wrong; keep the state in a store")
+		} else if in.Redelivers && !st.perEpoch {
 			st.refuse("its state would be wrong after a redelivery; add PerEpoch, or keep the state in a store")
 		}
 		st.run.Stateful = st.name

@@ -71,6 +71,9 @@ func (r *run) inspect(snapshot *health.Snapshot) {
 		}
 		if limit > 0 && age > limit {
 			snapshot.Overdue = append(snapshot.Overdue, s.overdue(h, age))
+			if r.Overdue != nil {
+				r.Overdue(h)
+			}
 		}
 	})
 	if active || moved || snapshot.InFlight == 0 || snapshot.InFlight != r.dog.inFlight {

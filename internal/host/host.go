@@ -39,7 +39,11 @@ type Host struct {
 	// Requeue is set by a source that is a queue. It is offered each value that a stage has given up on, before the
 	// failure policy is, and reports whether it has taken the handle over. It must not block. Such a source cannot
 	// leave a record for later by stopping, so every stage then needs a policy.
-	Requeue func(h *ack.Handle, permanent bool) (taken bool)
+	Requeue func(h *ack.Handle, err error) (taken bool)
+	// Overdue, if set, is told again and again of each value that user code has held past the max age.
+	Overdue func(*ack.Handle)
+	// Workers is the most calls that any one stage makes at once, or 0 if no stage is concurrent.
+	Workers int
 	// Scopes are opened before everything else, and closed after.
 	Scopes []Scope
 

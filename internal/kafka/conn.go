@@ -88,6 +88,13 @@ var owned = []struct {
 	{"DefaultProduceTopicAlways", "name the topic in the sink"},
 }
 
+// An OwnedError refuses one of those options.
+type OwnedError struct{ Option, Fix string }
+
+func (e *OwnedError) Error() string {
+	return fmt.Sprintf("the Conn has kgo.%s, which Weir owns; %s", e.Option, e.Fix)
+}
+
 // Settings are the values that a Conn's options come to.
 type Settings struct{ client *kgo.Client }
 
@@ -109,7 +116,7 @@ func (c Conn) Check(defaults ...kgo.Opt) (Settings, error) {
 	}
 	for _, opt := range owned {
 		if differs(base.client.OptValue(opt.name), given.client.OptValue(opt.name)) {
-			return Settings{}, fmt.Errorf("the Conn has kgo.%s, which Weir owns; %s", opt.name, opt.fix)
+			return Settings{}, &OwnedError{opt.name, opt.fix}
 		}
 	}
 	return given, nil

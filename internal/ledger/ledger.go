@@ -91,6 +91,9 @@ func (l *Ledger) Offer(group string, commit func(context.Context) error, hurry f
 // Offered reports whether any source has offered a ledger.
 func (l *Ledger) Offered() bool { return l.offers > 0 }
 
+// Unfit returns why the sources so far must not have their ledger claimed, or nil.
+func (l *Ledger) Unfit() error { return l.unfit }
+
 // Claim makes c the committer, or says why the pipeline cannot be exactly-once. Call it once the pipeline is built.
 func (l *Ledger) Claim(h *host.Host, c Committer) error {
 	switch {

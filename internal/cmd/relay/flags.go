@@ -44,7 +44,7 @@ func parseFlags(args []string) (*flags, error) {
 	set.DurationVar(&f.commitInterval, "commit-interval", 0, "the time between commits")
 	set.DurationVar(&f.sessionTimeout, "session-timeout", 0, "the group's session timeout")
 	set.BoolVar(&f.untilEnd, "until-end", false, "complete at the end offsets seen at start")
-	choice(set, &f.mode, "mode", "at-least-once", "exactly-once", "resume")
+	choice(set, &f.mode, "mode", "at-least-once", "exactly-once", "share", "resume")
 	choice(set, &f.protocol, "protocol", "classic", "consumer")
 	choice(set, &f.onFailure, "on-failure", "stop", "skip", "dead-letter")
 	choice(set, &f.onLostData, "on-lost-data", "stop", "continue")
@@ -61,6 +61,8 @@ func parseFlags(args []string) (*flags, error) {
 		return nil, errors.New("-brokers, -from and -group are required")
 	case f.workers < 1 || f.copies < 0 || f.batch < 0 || f.work < 0 || f.sessionTimeout < 0:
 		return nil, errors.New("-workers must be at least 1, and -copies, -batch, -work and -session-timeout at least 0")
+	case f.mode == "share" && (f.untilEnd || f.commitInterval != 0 || f.sessionTimeout != 0 || f.onLostData != "stop" || f.protocol != "classic"):
+		return nil, errors.New("-until-end, -commit-interval, -session-timeout, -on-lost-data and -protocol do not apply to a share group")
 	}
 	return f, nil
 }
