@@ -31,6 +31,7 @@ var deadLetterKeys = []string{
 // DeadLetter is the failure policy that writes each failed record to the topic: its key, value and headers byte for
 // byte, followed by text headers that say where it came from and why it failed. Each record behind a failed batch gets
 // a dead letter. A record is acked once its dead letter is confirmed; if that cannot be written, the pipeline stops.
+// With tracing on, the trace context headers are those of the failure's span.
 func DeadLetter(topic string, opts ...Option) stream.Sink[*stream.Failure] {
 	config := newConfig(topic, opts)
 	verbatim := config

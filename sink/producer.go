@@ -23,6 +23,7 @@ type producer struct {
 	conn    kafka.Conn
 	targets []*target
 	client  atomic.Pointer[kafka.Client]
+	clients int // made so far
 
 	batches atomic.Int64 // confirmed
 	mu      sync.Mutex
@@ -46,17 +47,14 @@ func (p *producer) prepare(h *host.Host, name string, own []kgo.Opt) error {
 // open describes the targets, and makes the client with the given constructor.
 func (p *producer) open(ctx context.Context, construct func(...kgo.Opt) (*kgo.Client, error), fixed ...kgo.Opt) error {
 	limits := map[string]int32{}
-	err := p.conn.Probe(ctx, func(client *kgo.Client) error {
-		for _, t := range p.targets {
-			if err := t.describe(ctx, client); err != nil {
-				return err
-			}
-			limits[t.topic] = t.batchLimit()
-		}
-		return nil
-	})
-	if err != nil {
+	name := p.name
+	if p.clients++; p.clients > 1 {
+		name = fmt.Sprint(name, "-", p.clients) // each client's hooks have a name of their own
+	} else if err := p.conn.Probe(ctx, func(client *kgo.Client) error { return p.describe(ctx, client) }); err != nil {
 		return err
+	}
+	for _, t := range p.targets {
+		limits[t.topic] = t.batchLimit()
 	}
 	defaults := []kgo.Opt{
 		kgo.ProducerLinger(0), // records still gather while a request is under way
@@ -65,9 +63,20 @@ func (p *producer) open(ctx context.Context, construct func(...kgo.Opt) (*kgo.Cl
 		kgo.MaxBufferedBytes(int(max(p.host.Budget.Bytes, maxRecordBytes))),
 	}
 	batchLimit := kgo.ProducerBatchMaxBytesFn(func(topic string) int32 { return cmp.Or(limits[topic], defaultMaxBytes) })
-	client, err := kafka.NewClient(construct, p.conn.Options(p.name, defaults, append(fixed, batchLimit, kgo.WithHooks(p))...))
-	p.client.Store(client)
+	client, err := kafka.NewClient(construct, p.conn.Options(name, defaults, append(fixed, batchLimit, kgo.WithHooks(p))...))
+	if err == nil {
+		p.client.Store(client)
+	}
 	return err
+}
+
+func (p *producer) describe(ctx context.Context, client *kgo.Client) error {
+	for _, t := range p.targets {
+		if err := t.describe(ctx, client); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // OnProduceBatchWritten implements kgo.HookProduceBatchWritten.

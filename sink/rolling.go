@@ -55,6 +55,13 @@ func (t *transaction) commitRolling(ctx context.Context, books *ledger.Books) er
 
 // roll makes one attempt at a transaction.
 func (t *transaction) roll(ctx context.Context, records []*kgo.Record, books *ledger.Books) error {
+	if t.spent {
+		t.client.Load().Shut(ctx)
+		if err := t.connect(ctx); err != nil {
+			return fmt.Errorf("%w: making a new producer: %w", errAborted, err)
+		}
+		t.spent = false
+	}
 	if err := t.start(); err != nil {
 		return err
 	}
@@ -63,6 +70,7 @@ func (t *transaction) roll(ctx context.Context, records []*kgo.Record, books *le
 		return t.abortFor(ctx, err)
 	}
 	if err := t.commit(ctx, books); err != nil {
+		t.spent = errors.Is(err, errTimedOut)
 		return err
 	}
 	for _, r := range records {

@@ -22,18 +22,22 @@ var (
 	// errAborted marks a transaction that is known not to have committed, and whose producer can go on.
 	errAborted = errors.New("sink: the transaction was aborted")
 	// errRefused stands for the reasons that franz-go does not pass on.
-	errRefused  = errors.New("the group's coordinator did not take its offsets, as during a rebalance")
-	errNoGroup  = errors.New("the source is not a member of its group at present")
+	errRefused = errors.New("the group's coordinator did not take its offsets, as during a rebalance")
+	errNoGroup = errors.New("the source is not a member of its group at present")
+	// errTimedOut marks a commit that came after the broker had aborted. franz-go then refuses to go on.
+	errTimedOut = errors.New("the transaction timed out before its commit")
 	errNoAnswer = fmt.Errorf("the broker did not answer: %w", context.DeadlineExceeded)
 )
 
 // A session begins and ends transactions, one at a time, and tells their three outcomes apart.
 type session struct {
-	id       string
-	endLimit time.Duration // the client would otherwise send a commit for ever
-	group    *kgo.GroupTransactSession
-	active   bool
-	count    func(func(*health.Counts))
+	id        string
+	endLimit  time.Duration // the client would otherwise send a commit for ever
+	group     *kgo.GroupTransactSession
+	timeout   time.Duration
+	active    bool
+	startedAt time.Time
+	count     func(func(*health.Counts))
 	// unanswered is set when a request to end a transaction may have reached the broker with no answer.
 	unanswered atomic.Bool
 	// onOffsets is called when the broker has answered a transaction's offsets. No commit is asked for before that.
@@ -61,7 +65,7 @@ func (s *session) start() error {
 	if err := s.group.Begin(); err != nil {
 		return fmt.Errorf("sink: beginning a transaction of %q: %w", s.id, err)
 	}
-	s.active = true
+	s.active, s.startedAt = true, time.Now()
 	return nil
 }
 
@@ -104,6 +108,8 @@ func (s *session) judge(ctx context.Context, asked bool, err error) error {
 		return fmt.Errorf("%w: %w", errAborted, err)
 	case unanswered || asked && !kafka.Refused(err):
 		return &UnknownOutcomeError{ID: s.id, Err: errors.Join(err, abortErr)}
+	case errors.Is(err, kerr.InvalidTxnState) && time.Since(s.startedAt) >= s.timeout: // one that is fenced is told so
+		return fmt.Errorf("%w: %w: %w", errAborted, errTimedOut, err)
 	default:
 		return fmt.Errorf("sink: committing a transaction of %q: %w", s.id, err)
 	}

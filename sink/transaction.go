@@ -23,9 +23,7 @@ import (
 type transaction struct {
 	producer
 	session
-	id      string
 	whole   bool
-	timeout time.Duration
 	ownConn bool
 	members []string
 	ledger  *ledger.Ledger
@@ -34,6 +32,7 @@ type transaction struct {
 	pending       *ledger.Pending[*kgo.Record]
 	abortingSince time.Time
 	dead          bool // it has failed for good
+	spent         bool // its client must be replaced
 
 	// Of a whole-stream transaction.
 	rollbackOnly atomic.Bool
@@ -85,14 +84,17 @@ func (t *transaction) open(ctx context.Context) error {
 	if err := t.checkCluster(ctx); err != nil {
 		return err
 	}
+	t.endLimit, t.count = min(max(3*t.timeout, 3*time.Second), time.Minute), t.host.Count
+	return t.connect(ctx)
+}
+
+func (t *transaction) connect(ctx context.Context) error {
 	// The session never joins its group: it has no topics. It is used because it can add offsets to a transaction.
 	err := t.producer.open(ctx, t.construct, kgo.ConsumerGroup(cmp.Or(t.ledger.Group, t.id)),
 		kgo.TransactionalID(t.id), kgo.TransactionTimeout(t.timeout), kgo.WithHooks(&t.session), t.partitioner())
 	if err != nil {
 		return err
 	}
-	t.session.id, t.endLimit = t.id, min(max(3*t.timeout, 3*time.Second), time.Minute)
-	t.count = t.host.Count
 	client := t.client.Load()
 	err = kafka.InitProducer(ctx, client.Client)
 	if err == nil && t.whole {

@@ -116,7 +116,18 @@ func (c *consumer) rewound(p *partition, cut *kgo.ErrDataLoss) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if p != nil && c.partitions[p.id] == p && p.pauses&halted == 0 && c.lose(p, cut.ConsumedTo, cut.ResetTo, cut.ConsumedTo) {
-		c.begin(p.id, ack.Position{Offset: min(cut.ResetTo, max(p.tracker.Position().Offset, 0))})
+		// What was done below the cut stays done; with a sink that commits, only once it is committed.
+		done := p.tracker.Position()
+		if c.claimed() {
+			done = p.base
+		}
+		from := ack.Position{Offset: min(cut.ResetTo, max(done.Offset, p.start, 0))}
+		for _, r := range done.Done {
+			if r.To = min(r.To, cut.ResetTo); r.From < r.To && r.From > from.Offset {
+				from.Done = append(from.Done, r)
+			}
+		}
+		c.begin(p.id, from)
 	}
 }
 

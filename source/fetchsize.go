@@ -14,6 +14,8 @@ const (
 	firstFetch = 64 << 10
 	// worstGrowth is about how many times its 7 bytes an empty record takes in memory.
 	worstGrowth = 30
+	// maxSharers is the most partitions that a fetch is divided among. Beyond that they take turns.
+	maxSharers = 16
 	// plainRatio is the compression up to which a small batch is not worth measuring record by record.
 	plainRatio = 8
 )
@@ -29,12 +31,14 @@ type fetchSizer struct {
 	decompressor       kgo.Decompressor
 	wire, decoded, out atomic.Int64 // since the last poll: bytes received, their size in memory, the same of what was decompressed
 
-	limit int64
+	lastBatch atomic.Int64 // about the largest of the last few, as received
+
+	limit, sharers int64
 }
 
 func newFetchSizer(target int64, s kafka.Settings) *fetchSizer {
 	return &fetchSizer{
-		target: target, limit: min(firstFetch, target),
+		target: target, limit: min(firstFetch, target), sharers: 1,
 		maxBytes:     kafka.Setting[int32](s, "FetchMaxBytes"),
 		maxPart:      kafka.Setting[int32](s, "FetchMaxPartitionBytes"),
 		maxBatch:     int64(kafka.Setting[int](s, "MaxDecompressBatchBytes")),
@@ -49,13 +53,16 @@ func (f *fetchSizer) options() []kgo.Opt {
 
 func (f *fetchSizer) limits() (total, part int32) {
 	total = int32(min(f.limit, int64(f.maxBytes)))
-	return total, min(total, f.maxPart)
+	// A partition gets nothing unless a whole batch fits its share.
+	share := max(f.limit/f.sharers, 2*f.lastBatch.Load())
+	return total, int32(min(share, int64(min(total, f.maxPart))))
 }
 
 // OnFetchBatchRead implements kgo.HookFetchBatchRead.
 func (f *fetchSizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m kgo.FetchBatchMetrics) {
 	if m.NumRecords > 0 {
 		f.wire.Add(int64(m.CompressedBytes))
+		f.lastBatch.Store(max(int64(m.CompressedBytes), f.lastBatch.Load()*15/16))
 		f.decoded.Add(int64(m.UncompressedBytes + m.NumRecords*recordOverhead))
 	}
 }
@@ -108,9 +115,13 @@ func countHeaders(record []byte) (count int64) {
 }
 
 // adjust sets the limits from what has been fetched since the last call. A broker always sends at least one batch.
-func (f *fetchSizer) adjust(client *kgo.Client) {
+// A full fetch is shared among the partitions that are behind: a slow pipeline could take minutes over one.
+func (f *fetchSizer) adjust(client *kgo.Client, behind func() int64) {
 	f.out.Store(0)
 	if wire, decoded := f.wire.Swap(0), f.decoded.Swap(0); wire > 0 && decoded > 0 {
+		if 2*wire*f.sharers >= f.limit {
+			f.sharers = max(1, behind())
+		}
 		f.limit = max(1, min(max(f.limit, 4*wire), int64(float64(f.target)*float64(wire)/float64(decoded))))
 		client.UpdateFetchMaxBytes(f.limits())
 	}

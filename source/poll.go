@@ -77,7 +77,7 @@ func (c *consumer) poll(reading context.Context, most int) kgo.Fetches {
 		cancel()
 	}
 	c.mu.Unlock()
-	c.sizer.adjust(c.client.Client)
+	c.sizer.adjust(c.client.Client, c.behind)
 	// While a revoke is under way the client holds a poll up, whatever its context, and a stop must not wait for that.
 	c.background.Go(func() {
 		select {
@@ -92,6 +92,20 @@ func (c *consumer) poll(reading context.Context, most int) kgo.Fetches {
 	case <-reading.Done():
 		return nil
 	}
+}
+
+// behind counts, up to maxSharers, the partitions that are fetched and have records to come.
+func (c *consumer) behind() (n int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range c.partitions {
+		if p.pauses == 0 && p.end > max(p.tracker.Next(), p.start) {
+			if n++; n == maxSharers {
+				break
+			}
+		}
+	}
+	return n
 }
 
 // A fault is an error that a poll returned, with the epoch that it is about, if any.
@@ -119,7 +133,7 @@ func (c *consumer) receive(fetches kgo.Fetches, most int) (chunks []*chunk, faul
 				fp.Err = &kgo.ErrDataLoss{ConsumedTo: next, ResetTo: first}
 			} else {
 				chunks = c.track(p, fp.Records, c.lease, chunks)
-				p.end = max(p.end, p.tracker.Next())
+				p.end = max(p.end, p.tracker.Next(), fp.LastStableOffset)
 			}
 		}
 		if fp.Err != nil {

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -164,6 +165,7 @@ func (c Conn) ForProducer() Conn {
 type Client struct {
 	*kgo.Client
 	cancel context.CancelFunc
+	closed sync.Once
 }
 
 // Options returns all that a client is made of: the defaults, which the user's options override, and the fixed ones,
@@ -185,12 +187,12 @@ func NewClient(construct func(...kgo.Opt) (*kgo.Client, error), opts []kgo.Opt) 
 		cancel()
 		return nil, err
 	}
-	return &Client{client, cancel}, nil
+	return &Client{Client: client, cancel: cancel}, nil
 }
 
 // Shut closes the client, and stops waiting for brokers once ctx has ended.
 func (c *Client) Shut(ctx context.Context) {
 	defer c.cancel()
 	defer context.AfterFunc(ctx, c.cancel)()
-	c.CloseAllowingRebalance()
+	c.closed.Do(c.CloseAllowingRebalance)
 }

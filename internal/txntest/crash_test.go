@@ -97,7 +97,7 @@ func TestRelaysWriteEachOutputOnceThroughKillsAndZombies(t *testing.T) {
 					s.awaitProgress("after the zombie's have gone to the other")
 					s.awaitProgress("again, in case its last commit was under way")
 					victim.Signal(syscall.SIGCONT)
-					// It goes on, unless it woke between its offsets and its commit, where a timeout looks like fencing.
+					// It goes on, unless it froze with a commit under way, whose outcome it can then not know.
 					kafkatest.Eventually(t, "the zombie has rejoined or exited", func() bool { return victim.Exited() || busy(victim) })
 					s.awaitProgress("with the zombie awake")
 					victim.Kill()

@@ -141,18 +141,23 @@ func TestALateEndRequestCannotEndALaterTransaction(t *testing.T) {
 
 func TestATransactionThatTimesOutIsRetried(t *testing.T) {
 	t.Parallel()
-	s := newSetup(t, kafkatest.Real(t), 1, 10, 10) // on kfake a timeout kills the producer
-	proxy := s.Proxy()
-	offsets := proxy.Hold(kafkatest.Request, kmsg.TxnOffsetCommit, 1)
-	var calls atomic.Int64
-	job := kafkatest.Start(t, stream.To(counting(source.Kafka(s.config(proxy.Conn())), &calls), s.once(sink.Timeout(2*time.Second))))
-	offsets.Await(1)
-	s.requireNoneOpen()
-	offsets.Release()
-	s.AwaitNoLag(s.group, s.from)
-	job.Stop()
-	require.EqualValues(t, 10, calls.Load())
-	s.requireOutputs(1, nil)
+	for _, late := range []kmsg.Key{kmsg.TxnOffsetCommit, kmsg.EndTxn} {
+		t.Run(late.Name(), func(t *testing.T) {
+			t.Parallel()
+			s := newSetup(t, kafkatest.Real(t), 1, 10, 10) // on kfake a timeout kills the producer
+			proxy := s.Proxy()
+			trap := proxy.Hold(kafkatest.Request, late, 1)
+			var calls atomic.Int64
+			job := kafkatest.Start(t, stream.To(counting(source.Kafka(s.config(proxy.Conn())), &calls), s.once(sink.Timeout(4*time.Second))))
+			trap.Await(1)
+			s.requireNoneOpen()
+			trap.Release()
+			s.AwaitNoLag(s.group, s.from)
+			job.Stop()
+			require.EqualValues(t, 10, calls.Load())
+			s.requireOutputs(1, nil)
+		})
+	}
 }
 
 func TestAnOutageInMidTransactionIsWaitedOut(t *testing.T) {
