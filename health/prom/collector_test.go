@@ -45,14 +45,14 @@ func TestEachFactOfASnapshotHasItsSeries(t *testing.T) {
 	stage.Latency.Add(time.Millisecond, 500)
 	stage.Latency.Add(time.Hour, 1)
 	p := fixed{
-		Name: "p", Phase: health.Draining, InFlight: 2, LostOffsets: 3, Stages: []health.Stage{stage},
+		Name: "p", Phase: health.Draining, InFlight: 2, LostOffsets: 3, RefusedAcks: 12, Stages: []health.Stage{stage},
 		Counts:     health.Counts{Commits: 4, CommitFailures: 5, Committed: 6, Aborted: 7, Unknown: 8, DeadLetters: 9, Rebalances: 10, LostPartitions: 11},
 		Partitions: []health.Partition{{Topic: "t", Partition: 1, Lag: 30, InFlight: 31, BehindGap: 32, OldestAge: 33 * time.Second, Paused: true}},
 	}
 	const whole, ofStage, ofPartition = `{pipeline="p"} `, `{pipeline="p",stage="s"} `, `{partition="1",pipeline="p",topic="t"} `
 	requireSeries(t, scrape(t, registry(t, p)),
 		"weir_live"+whole+"1", "weir_ready"+whole+"0", "weir_in_flight_records"+whole+"2", "weir_lost_offsets_total"+whole+"3",
-		"weir_commits_total"+whole+"4", "weir_commit_failures_total"+whole+"5",
+		"weir_commits_total"+whole+"4", "weir_commit_failures_total"+whole+"5", "weir_refused_acks_total"+whole+"12",
 		`weir_transactions_total{outcome="committed",pipeline="p"} 6`, `weir_transactions_total{outcome="aborted",pipeline="p"} 7`,
 		`weir_transactions_total{outcome="unknown",pipeline="p"} 8`,
 		"weir_dead_letters_total"+whole+"9", "weir_rebalances_total"+whole+"10", "weir_lost_partitions_total"+whole+"11",

@@ -55,6 +55,8 @@ var pipelineMetrics = []metric[snapshot]{
 	number("rebalances_total", "Assignments that the group gave this member.", func(s *snapshot) int64 { return s.Counts.Rebalances }),
 	number("lost_partitions_total", "Partitions that went with no chance to commit.", func(s *snapshot) int64 { return s.Counts.LostPartitions }),
 	number("lost_offsets_total", "Offsets that left the log unread.", func(s *snapshot) int64 { return s.LostOffsets }),
+	number("refused_acks_total", "Times that a broker did not take a share group's acknowledgements for a partition.",
+		func(s *snapshot) int64 { return s.RefusedAcks }),
 }
 
 var stageMetrics = []metric[stage]{
