@@ -50,6 +50,7 @@ type pace struct {
 	floor                   float64 // keeps every worker busy, however slow its calls
 	budget                  host.Load
 	recordSize              int64
+	leastPoll               int64 // the records that a member takes at once, however small the pace would have its polls
 
 	behind, quiet  time.Duration
 	finishedBehind int
@@ -59,7 +60,7 @@ func newPace(config ShareConfig, workers int, budget host.Load) *pace {
 	floor := float64(2 * max(workers, 1))
 	return &pace{
 		clients: max(config.Clients, 1), capacity: floor, floor: floor,
-		fixedClients: config.Clients, fixedSize: config.PollSize, budget: budget, recordSize: recordOverhead,
+		fixedClients: config.Clients, fixedSize: config.PollSize, budget: budget, recordSize: recordOverhead, leastPoll: 1,
 	}
 }
 
@@ -70,6 +71,11 @@ func (p *pace) size() int {
 
 func (p *pace) sizeLimit() int {
 	return int(max(1, min(p.budget.Records, p.budget.Bytes/p.recordSize)/int64(p.clients)))
+}
+
+// clientLimit returns how many members the budget has room for.
+func (p *pace) clientLimit() int {
+	return int(min(p.budget.Records/int64(max(p.fixedSize, 1)), p.budget.Bytes/(p.recordSize*p.leastPoll)))
 }
 
 // compare returns 1 for a poll size that is too large, -1 for one that is too small, and else 0. It is lenient, since a
@@ -90,20 +96,23 @@ func (p *pace) learn(s sample) {
 	if s.taken > 0 {
 		p.recordSize = int64(s.bytes/s.taken) + recordOverhead
 	}
+	if p.fixedSize > 0 && s.polls > 0 { // a fetch's limit in bytes can keep polls far below their size
+		p.leastPoll = int64(s.polled / s.polls)
+	}
 	if p.quiet += s.span; s.full > 0 || s.stalled > 0 {
 		p.quiet = 0
 	}
 	clients, hungry := p.clients, s.emitting < s.span/2
 	if wasBehind := p.measure(s); hungry {
 		room := max(crowdedGroup-s.groupSize, 0)
-		clients = max(clients, min(p.wanted(s), clients+room, maxClients, int(p.budget.Records)/max(p.fixedSize, 1)))
+		clients = max(clients, min(p.wanted(s), clients+room, maxClients))
 	} else if wasBehind {
 		clients /= 2
 	}
 	if p.quiet >= quietFor {
 		clients, p.quiet = clients/2, 0
 	}
-	p.clients = cmp.Or(p.fixedClients, max(clients, 1))
+	p.clients = cmp.Or(p.fixedClients, max(min(clients, p.clientLimit()), 1))
 }
 
 // measure brings the capacity up to date, and reports whether it has been found too high.

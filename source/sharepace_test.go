@@ -86,3 +86,17 @@ func TestPaceKeepsToItsLimits(t *testing.T) {
 	p = learn(ShareConfig{}, roomy, func(s *sample) { s.groupSize = crowdedGroup })
 	require.Equal(t, 1, p.clients)
 }
+
+func TestPaceHasNoMoreClientsThanTheBudgetHasBytesFor(t *testing.T) {
+	for _, config := range []ShareConfig{{}, {PollSize: 4}} {
+		p, s := newPace(config, 500, roomy), backlog(100, 4, 10*time.Millisecond)
+		for range 10 {
+			p.learn(s)
+		}
+		require.Equal(t, maxClients, p.clients)
+		const large = 8 << 20
+		s.bytes = s.taken * large
+		p.learn(s)
+		require.LessOrEqual(t, int64(p.clients*p.size()*large), roomy.Bytes, "PollSize %d", config.PollSize)
+	}
+}
