@@ -215,6 +215,8 @@ func TestShareRecordHasOneFinalStatus(t *testing.T) {
 	require.Equal(t, accept, sent[len(sent)-1])
 	require.Empty(t, q.failures.All())
 	require.Zero(t, in.Snapshot().RefusedAcks)
+	require.Zero(t, in.Snapshot().Counts.CommitFailures)
+	require.Positive(t, in.Snapshot().Counts.Commits)
 }
 
 func TestShareMessagesAreAcceptedReleasedOrRejectedByHand(t *testing.T) {

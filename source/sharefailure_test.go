@@ -194,6 +194,20 @@ func TestShareUnsettledRecordFailsLivenessAndIsReleasedButForItsLastDelivery(t *
 	q.requireSent(0, release, accept)
 }
 
+func TestShareKeepsARecordThatHasMovedOnSinceItWasOverdue(t *testing.T) {
+	q := newWorkQueue(t, longLock, 1, 1)
+	slow, open := gate(succeed)
+	in := kafkatest.Receive(t, stream.Tap(q.records(), slow, stream.MaxAge(100*time.Millisecond)), q.options()...)
+	in.Await("the call is overdue", func(s health.Snapshot) bool { return len(s.Overdue) > 0 })
+	open()
+	m := in.First(1)[0]
+	kafkatest.Eventually(t, "the lock is due", func() bool { return len(q.tap.Sent(0)) > 0 })
+	require.Equal(t, renew, q.tap.Sent(0)[0])
+	require.NoError(t, m.Ack())
+	q.finish(in.Job)
+	q.requireFirstDeliveriesOnly()
+}
+
 func TestShareReportsARefusedAcknowledgement(t *testing.T) {
 	q := newWorkQueue(t, shortLock, 1, 1)
 	proxy := q.Proxy()
@@ -206,6 +220,7 @@ func TestShareReportsARefusedAcknowledgement(t *testing.T) {
 	require.NoError(t, m.Ack())
 	heal()
 	in.Await("the refusal is counted", func(s health.Snapshot) bool { return s.RefusedAcks > 0 })
+	require.Positive(t, in.Snapshot().Counts.CommitFailures)
 	require.Contains(t, q.log.String(), "did not take some acknowledgements")
 	require.NoError(t, in.First(2)[1].Ack())
 	in.Await("it is ready again", ready)

@@ -30,8 +30,11 @@ type haul struct {
 type verdict struct {
 	releaseAt time.Time // if set, it failed and is to be delivered again, even if a failure policy acks its batch
 	reject    bool      // it went to the failure policy
-	overdue   bool      // user code has held it past the max age
+	overdueAt time.Time // when user code was last seen to hold it past the max age
 }
+
+// overdueFor is how long such a sighting counts. The watchdog repeats it several times a second while it is true.
+const overdueFor = time.Second
 
 // newHaul takes the first of the records, and those after it that can share its block.
 func newHaul(m *member, records []*kgo.Record) (h *haul, bytes int) {
@@ -127,7 +130,7 @@ func (q *queue) askRecover(r *kgo.Record, err error) (delay time.Duration, relea
 func markOverdue(value *ack.Handle) {
 	for source := range value.Sources() {
 		if h, i := haulOf(source); h != nil {
-			h.amend(i, func(v *verdict) { v.overdue = true })
+			h.amend(i, func(v *verdict) { v.overdueAt = time.Now() })
 		}
 	}
 }
@@ -168,7 +171,7 @@ func (h *haul) status(i int, in *round) kgo.AckStatus {
 		return kgo.AckRelease
 	case !settled:
 		// To release the last delivery would archive a record that may yet finish.
-		if v.overdue && in.renew && !q.terms.isLast(h.records[i]) {
+		if in.renew && in.now.Sub(v.overdueAt) < overdueFor && !q.terms.isLast(h.records[i]) {
 			q.host.Log.Warn("a record is held past the max age, so it is released", coordinates(h.records[i])...)
 			return kgo.AckRelease
 		}

@@ -16,6 +16,9 @@ import (
 
 // onAcks hears how acknowledgements and renewals fared. The broker answers for a whole partition, not for each record.
 func (q *queue) onAcks(_ *kgo.Client, results kgo.ShareAckResults) {
+	if len(results) > 0 {
+		q.host.CountCommit(results.Error())
+	}
 	for _, r := range results {
 		if r.Err == nil {
 			continue
