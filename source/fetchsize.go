@@ -1,7 +1,6 @@
 package source
 
 import (
-	"encoding/binary"
 	"errors"
 	"sync/atomic"
 
@@ -12,12 +11,8 @@ import (
 
 const (
 	firstFetch = 64 << 10
-	// worstGrowth is about how many times its 7 bytes an empty record takes in memory.
-	worstGrowth = 30
 	// maxSharers is the most partitions that a fetch is divided among. Beyond that they take turns.
 	maxSharers = 16
-	// plainRatio is the compression up to which a small batch is not worth measuring record by record.
-	plainRatio = 8
 )
 
 var errFetchFull = errors.New("source: enough is decompressed for one poll")
@@ -27,8 +22,7 @@ var errFetchFull = errors.New("source: enough is decompressed for one poll")
 type fetchSizer struct {
 	target             int64
 	maxBytes, maxPart  int32 // the user's limits
-	maxBatch           int64 // in memory
-	decompressor       kgo.Decompressor
+	guard              batchGuard
 	wire, decoded, out atomic.Int64 // since the last poll: bytes received, their size in memory, the same of what was decompressed
 
 	lastBatch atomic.Int64 // about the largest of the last few, as received
@@ -39,10 +33,9 @@ type fetchSizer struct {
 func newFetchSizer(target int64, s kafka.Settings) *fetchSizer {
 	return &fetchSizer{
 		target: target, limit: min(firstFetch, target), sharers: 1,
-		maxBytes:     kafka.Setting[int32](s, "FetchMaxBytes"),
-		maxPart:      kafka.Setting[int32](s, "FetchMaxPartitionBytes"),
-		maxBatch:     int64(kafka.Setting[int](s, "MaxDecompressBatchBytes")),
-		decompressor: kafka.Setting[kgo.Decompressor](s, "WithDecompressor"),
+		maxBytes: kafka.Setting[int32](s, "FetchMaxBytes"),
+		maxPart:  kafka.Setting[int32](s, "FetchMaxPartitionBytes"),
+		guard:    newBatchGuard(s),
 	}
 }
 
@@ -73,45 +66,9 @@ func (f *fetchSizer) Decompress(src []byte, codec kgo.CompressionCodecType) ([]b
 	if f.out.Load() > 2*f.target {
 		return nil, errFetchFull
 	}
-	out, err := f.decompressor.Decompress(src, codec)
-	size := int64(len(out))
-	if size > plainRatio*int64(len(src)) || size > f.maxBatch/worstGrowth {
-		size = decodedSize(out)
-	}
-	if f.out.Add(size); size > f.maxBatch {
-		return nil, kgo.ErrMaxDecompress
-	}
+	out, size, err := f.guard.decompress(src, codec)
+	f.out.Add(size)
 	return out, err
-}
-
-// decodedSize returns the memory that a decompressed batch takes once its records are read. The client allocates for
-// a batch before it finds a damaged record, so whatever cannot be read counts as the worst.
-func decodedSize(batch []byte) int64 {
-	size := int64(len(batch))
-	for len(batch) > 0 {
-		length, n := binary.Varint(batch)
-		if n <= 0 || length < 1 || length > int64(len(batch)-n) {
-			return size + int64(len(batch))*(worstGrowth-1)
-		}
-		size += recordOverhead + kafka.HeaderOverhead*countHeaders(batch[n+1:n+int(length)])
-		batch = batch[n+int(length):]
-	}
-	return size
-}
-
-// countHeaders takes a record from after its attributes: time, offset, key, value and the count.
-func countHeaders(record []byte) (count int64) {
-	for field := range 5 {
-		value, n := binary.Varint(record)
-		if n <= 0 {
-			return 0
-		}
-		record = record[n:]
-		if count = min(max(value, 0), int64(len(record))); field == 2 || field == 3 {
-			record = record[count:]
-		}
-	}
-	return count
 }
 
 // adjust sets the limits from what has been fetched since the last call. A broker always sends at least one batch.

@@ -45,7 +45,7 @@ func newHaul(m *member, records []*kgo.Record) (h *haul, bytes int) {
 	h = &haul{member: m, records: records[:n:n], received: time.Now(), open: make([]int, n)}
 	offsets := make([]int64, n)
 	for i, r := range h.records {
-		h.open[i], offsets[i], bytes = i, r.Offset, bytes+kafka.Size(r)
+		h.open[i], offsets[i], bytes = i, r.Offset, bytes+kafka.Footprint(r)
 	}
 	h.handles = m.queue.host.Epoch.Issue(first.Topic, first.Partition, offsets, h)
 	return h, bytes

@@ -57,7 +57,7 @@ func (q *queue) addMember(ctx context.Context, size int) (err error) {
 	m.client, err = kafka.NewClient(kgo.NewClient, q.conn.Options(fmt.Sprintf("source:%d", number+1), q.defaults(),
 		kgo.ShareGroup(q.Group), kgo.ConsumeTopics(q.Topics...), kgo.ShareMaxRecords(int32(size)),
 		kgo.ShareMaxRecordsStrict(), kgo.MaxConcurrentFetches(0), // what is fetched ahead is locked, and has spent a delivery
-		kgo.ShareAckCallback(q.onAcks), kgo.WithHooks(m, &q.dials)))
+		kgo.ShareAckCallback(q.onAcks), kgo.WithHooks(m, &q.dials), kgo.WithDecompressor(newBatchGuard(q.settings))))
 	if err != nil {
 		return err
 	}

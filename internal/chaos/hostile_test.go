@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -112,6 +113,18 @@ func TestEmptyHeadersCountAgainstTheBudget(t *testing.T) {
 		require.Less(t, s.InFlight*headers*40, budget)
 		return len(s.Partitions) == 1 && s.Partitions[0].Paused
 	})
+}
+
+func TestShareSourceRefusesABatchThatIsLargeByItsHeaders(t *testing.T) {
+	t.Parallel()
+	c, group := kafkatest.NewShare(t, 30*time.Second)
+	topic := c.Topic(1)
+	record := &kgo.Record{Topic: topic, Headers: make([]kgo.RecordHeader, 100_000)}
+	require.NoError(t, c.NewClient().ProduceSync(c.Context(), record).FirstErr())
+	records := source.Share(source.ShareConfig{Conn: c.Conn(kgo.MaxDecompressBatchBytes(2 << 20)), Group: group, Topics: []string{topic}})
+	err := kafkatest.Start(t, stream.To(records, stream.Discard[*kgo.Record](), stream.OnFailure(stream.Ignore(nil)))).Wait()
+	require.ErrorContains(t, err, "MaxDecompressBatchBytes")
+	require.ErrorContains(t, err, topic)
 }
 
 func TestGapMapNeverSkipsWhatItCannotVouchFor(t *testing.T) {
