@@ -33,7 +33,13 @@ var simGraceful = []simFault{
 		require.NoError(w.t, err)
 		w.partitions.Add(1)
 	}},
-	{"move leaders", func(w *simWorld, _ *simMember) { w.Fake.ShufflePartitionLeaders() }},
+	{"move leaders", func(w *simWorld, _ *simMember) {
+		shared := w.plan.positions == simShared // whose locks stay behind with the old leader
+		if !shared || !w.plan.graceful {
+			w.hurt = w.hurt || shared
+			w.Fake.ShufflePartitionLeaders()
+		}
+	}},
 }
 
 var simHarsh = []simFault{

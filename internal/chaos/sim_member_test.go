@@ -30,7 +30,7 @@ type simMember struct {
 	done  chan struct{}
 	err   error
 
-	ran     atomic.Bool // it got as far as an assignment
+	ran     atomic.Bool // it got as far as an assignment or a record
 	leaving bool        // it was told to end
 	hurt    bool        // its network has had a fault, which may end it with an error
 }
@@ -52,24 +52,33 @@ func (w *simWorld) join(id string) {
 	}()
 }
 
-func (w *simWorld) pipeline(m *simMember) *stream.Pipeline {
-	config := source.Config{Group: simGroup, Topics: []string{simInput}, CommitInterval: w.plan.commitInterval, Conn: []kgo.Opt{
-		kgo.SeedBrokers(w.Addrs...), kgo.Dialer(m.link.dial), simProtocols[w.plan.protocol],
-		kgo.SessionTimeout(simSession), kgo.HeartbeatInterval(time.Second),
-	}}
-	config.OnAssigned = func(context.Context, []source.Partition) { m.ran.Store(true) }
+func (w *simWorld) source(m *simMember) simStream {
+	conn := []kgo.Opt{kgo.SeedBrokers(w.Addrs...), kgo.Dialer(m.link.dial)}
 	if *simClientLog {
-		config.Conn = append(config.Conn, kgo.WithLogger(kgo.BasicLogger(w.t.Output(), kgo.LogLevelDebug, func() string {
+		conn = append(conn, kgo.WithLogger(kgo.BasicLogger(w.t.Output(), kgo.LogLevelDebug, func() string {
 			return time.Now().Format("04:05.000 ") + m.name + " "
 		})))
 	}
-	if w.plan.positions != simInGroup {
+	config := source.Config{
+		Group: simGroup, Topics: []string{simInput}, CommitInterval: w.plan.commitInterval,
+		Conn:       append(conn, simProtocols[w.plan.protocol], kgo.SessionTimeout(simSession), kgo.HeartbeatInterval(time.Second)),
+		OnAssigned: func(context.Context, []source.Partition) { m.ran.Store(true) },
+		OnLost:     func(context.Context, []source.Partition) { w.lost.Store(true) },
+	}
+	switch w.plan.positions {
+	case simShared:
+		records := source.Share(source.ShareConfig{Conn: conn, Group: simGroup, Topics: config.Topics, DeliveryLimit: 10})
+		return stream.Filter(records, func(*kgo.Record) bool { m.ran.Store(true); return true })
+	case simAlone:
+		config.Group, config.Name, config.Store = "", simGroup, resume.Topic("positions")
+	case simInStore:
 		config.Store = resume.Topic("positions")
 	}
-	if w.plan.positions == simAlone {
-		config.Group, config.Name = "", simGroup
-	}
-	records := source.Kafka(config)
+	return source.Kafka(config)
+}
+
+func (w *simWorld) pipeline(m *simMember) *stream.Pipeline {
+	records := w.source(m)
 	for _, stage := range w.shape.stages {
 		records = stage(records, &m.calls)
 	}

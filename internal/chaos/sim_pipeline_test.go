@@ -27,6 +27,7 @@ type simShape struct {
 	stages  []func(simStream, *simCalls) simStream
 	ordered bool
 	batched bool // from here on, a failure would be that of other records too
+	mixes   bool // a batch can span partitions
 	fanned  bool
 	// fates has, for each stage that drops or fails records, what it does to one.
 	fates []func(*kgo.Record) simFate
@@ -100,7 +101,7 @@ func (s *simShape) addFanOut(*rand.Rand, int) {
 
 func (s *simShape) addBatch(r *rand.Rand, _ int) {
 	size, wait, byKey := oneOf(r, 2, 7, 40), oneOf(r, 5*time.Millisecond, 300*time.Millisecond, 3*time.Second), r.IntN(2) == 0
-	s.batched = true
+	s.batched, s.mixes = true, s.mixes || !byKey
 	s.add(fmt.Sprintf("Batch(%d, %v, by key %t)", size, wait, byKey), func(in simStream, _ *simCalls) simStream {
 		if byKey {
 			return stream.Flatten(stream.BatchByKey(in, size, wait, source.Key))
@@ -165,7 +166,7 @@ func (c simCall) run(ctx context.Context, calls *simCalls, r *kgo.Record) error 
 	case c.refuses(r):
 		return stream.Permanent(errors.New("a bad record"))
 	case c.flaky && simDie(r, c.salt+2, 25) == 0:
-		if _, again := calls.tried.LoadOrStore(fmt.Sprint(c.salt, r.Value, copyOf(r)), true); !again {
+		if _, again := calls.tried.LoadOrStore(fmt.Sprintf("%d %s %d", c.salt, r.Value, copyOf(r)), true); !again {
 			return errors.New("try again")
 		}
 	}

@@ -15,8 +15,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -34,6 +34,7 @@ const (
 	simInput, simOutput, simLetters, simGroup = "in", "out", "letters", "group"
 
 	simSession = 20 * time.Second
+	simDrain   = 15 * time.Second
 	simMaxAge  = 15 * time.Second
 	// simTransaction outlasts the faults, since kfake fences a producer whose transaction has timed out and Kafka does not.
 	simTransaction = 2 * time.Minute
@@ -45,6 +46,7 @@ const (
 const (
 	simInGroup = "in the group"
 	simInStore = "in a store, with a group"
+	simShared  = "in a share group"
 	simAlone   = "in a store, with no group"
 )
 
@@ -66,17 +68,18 @@ type simPlan struct {
 func newSimPlan(r *rand.Rand) simPlan {
 	p := simPlan{
 		exactlyOnce: r.IntN(2) == 0, graceful: r.IntN(4) == 0,
-		positions: oneOf(r, simInGroup, simInGroup, simInGroup, simInGroup, simInStore, simAlone), protocol: oneOf(r, "cooperative", "eager", "consumer"),
+		positions: oneOf(r, simInGroup, simInGroup, simInGroup, simInGroup, simInStore, simAlone, simShared), protocol: oneOf(r, "cooperative", "eager", "consumer"),
 		budget: oneOf(r, 8, 60, 100_000), budgetBytes: oneOf[int64](r, 16<<10, 64<<20, 64<<20),
-		drain: oneOf(r, 0, 20*time.Millisecond, 15*time.Second), commitInterval: oneOf(r, 0, 0, 300*time.Millisecond),
+		drain: oneOf(r, 0, 20*time.Millisecond, simDrain), commitInterval: oneOf(r, 0, 0, 300*time.Millisecond),
 	}
+	p.exactlyOnce = p.exactlyOnce && p.positions != simShared
 	if p.graceful && !p.exactlyOnce {
-		p.drain = 15 * time.Second // work that is cut short is done again
+		p.drain = simDrain // work that is cut short is done again
 	}
 	return p
 }
 
-// A simWorld is one seed's cluster and members. All but partitions belongs to the test's goroutine.
+// A simWorld is one seed's cluster and members. All that is not atomic belongs to the test's goroutine.
 type simWorld struct {
 	*kafkatest.Cluster
 	t       *testing.T
@@ -87,6 +90,7 @@ type simWorld struct {
 	shape   *simShape
 
 	partitions atomic.Int32
+	lost       atomic.Bool // a member has lost partitions
 	members    []*simMember
 	lives      int
 	refusals   []*kfake.FaultHandle
@@ -155,6 +159,8 @@ func newSimWorld(t *testing.T, seed uint64) *simWorld {
 	t.Logf("%+v %q", w.plan, w.shape.names)
 	w.Cluster = kafkatest.Virtual(t, &w.network, kfake.BrokerConfigs(map[string]string{
 		"group.consumer.heartbeat.interval.ms": "1000", "group.consumer.session.timeout.ms": fmt.Sprint(simSession.Milliseconds()),
+		"group.share.heartbeat.interval.ms": "1000", "group.share.session.timeout.ms": fmt.Sprint(simSession.Milliseconds()),
+		"group.share.delivery.count.limit": "100", // each crash spends a delivery, and the broker drops a record at the limit
 	}))
 	// kfake starts a rebalance's timer again at each join, so members that take turns to try again could keep it from
 	// ever ending. This is shorter than their turns, and longer than a drain.
@@ -217,9 +223,13 @@ func (w *simWorld) await(what string, condition func() bool) {
 // caughtUp reports whether the stored positions are the ends of the input.
 func (w *simWorld) caughtUp() bool {
 	stored := map[int32]int64{}
-	if w.plan.positions == simInGroup {
+	switch w.plan.positions {
+	case simInGroup:
 		stored = w.Committed(simGroup, simInput)
-	} else {
+	case simShared:
+		described, _ := w.Admin.DescribeShareGroupOffsets(w.Context(), simGroup) // an error shows as lag
+		described[simGroup].Offsets.Each(func(o kadm.ShareOffset) { stored[o.Partition] = o.StartOffset })
+	default:
 		for _, m := range w.staying() {
 			for _, p := range m.Snapshot().Partitions {
 				stored[p.Partition] = p.Committed
@@ -234,11 +244,17 @@ func (w *simWorld) caughtUp() bool {
 	return true
 }
 
+// keepsOrder leaves out what docs/guarantees.md does: a batch that goes on after one of its partitions was taken away.
+func (w *simWorld) keepsOrder() bool {
+	takenAway := w.plan.positions != simAlone && w.plan.drain < simDrain || w.lost.Load()
+	return w.shape.ordered && w.plan.positions != simShared && (w.plan.exactlyOnce || !w.shape.mixes || !takenAway)
+}
+
 func (w *simWorld) judge() {
 	inputs, once := w.Read(simInput), w.plan.exactlyOnce || w.plan.graceful
-	outputs := Check(inputs, w.Read(simOutput), Promise{Copies: w.shape.outputs, Once: once, Ordered: w.shape.ordered})
-	assert.NoError(w.t, outputs.Err, "the outputs")
+	outputs := Check(inputs, w.Read(simOutput), Promise{Copies: w.shape.outputs, Once: once, Ordered: w.keepsOrder()})
+	require.NoError(w.t, outputs.Err, "the outputs")
 	letters := Check(inputs, w.Read(simLetters), Promise{Copies: w.shape.letters, Once: once})
-	assert.NoError(w.t, letters.Err, "the dead letters")
+	require.NoError(w.t, letters.Err, "the dead letters")
 	w.log.Info("judged", "inputs", len(inputs), "outputs", outputs.Outputs, "letters", letters.Outputs, "duplicates", outputs.Duplicates)
 }
