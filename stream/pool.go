@@ -272,10 +272,8 @@ func (p *pool[T, U]) emitInOrder(place uint64, result *slot[U]) {
 
 func (p *pool[T, U]) emitFirst(result *slot[U]) {
 	p.first, p.placed = p.first+1, p.placed-1
-	if result.state == succeeded {
+	if p.broken = p.broken || result.state == goneLast; result.state == succeeded {
 		p.emit(result)
-	} else if result.state == goneLast {
-		p.broken = true
 	}
 }
 

@@ -32,12 +32,12 @@ var excuses = map[string]*regexp.Regexp{
 	"exit: last commit failed": regexp.MustCompile(`stream: closing "kafka"`),
 }
 
-func (r *round) join() *worker {
+func (r *round) join() {
 	r.slots++
-	return r.start(r.slots, r.Proxy())
+	r.start(r.slots, r.Proxy())
 }
 
-func (r *round) start(slot int, proxy *kafkatest.Proxy) *worker {
+func (r *round) start(slot int, proxy *kafkatest.Proxy) {
 	args := []string{
 		"-from", r.from, "-to", r.to, "-group", r.group, "-mode", r.mode.mode, "-via", proxy.Via(),
 		"-workers", "256", "-work", "10ms", "-max-age", maxAge.String(),
@@ -57,7 +57,6 @@ func (r *round) start(slot int, proxy *kafkatest.Proxy) *worker {
 	r.workers = append(r.workers, w)
 	// Until it listens it has no handler for SIGTERM either.
 	kafkatest.Eventually(r.t, "the relay listens", func() bool { status, _ := w.Get("/livez"); return status != 0 || w.Exited() })
-	return w
 }
 
 func (r *round) id(slot int) string { return fmt.Sprint(r.group, "-", slot) }
