@@ -29,7 +29,7 @@ var excuses = map[string]*regexp.Regexp{
 	"exit: fenced":             regexp.MustCompile(`resume: fenced|PRODUCER_FENCED`),
 	"exit: unknown outcome":    regexp.MustCompile(`the outcome of a transaction .* is unknown`),
 	"exit: unreachable start":  regexp.MustCompile(`stream: opening .*(cannot use Kafka|context deadline|EOF|connection re|closed)`),
-	"exit: last commit failed": regexp.MustCompile(`stream: closing "kafka"`),
+	"exit: last commit failed": regexp.MustCompile(`stream: closing "(kafka|share)"`),
 }
 
 func (r *round) join() {
@@ -99,7 +99,7 @@ func (r *round) excuse(w *worker) {
 			return
 		}
 	}
-	require.FailNow(r.t, "a worker exited with no excuse", w.Stderr())
+	require.FailNow(r.t, "a worker exited with no excuse", "%v, in slot %d:\n%s", w.State(), w.slot, w.Stderr())
 }
 
 // supervise does what an orchestrator would, but takes a record past the max age for a lie: no call here is slow.

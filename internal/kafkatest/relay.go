@@ -138,6 +138,9 @@ func (r *Relay) Wait() int {
 	return r.cmd.ProcessState.ExitCode()
 }
 
+// State says how a process that has exited did so.
+func (r *Relay) State() string { return r.cmd.ProcessState.String() }
+
 // Exited reports whether the process has ended.
 func (r *Relay) Exited() bool {
 	select {
