@@ -3,6 +3,7 @@ package resume
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -45,7 +46,7 @@ func (c *claims) take(ctx context.Context, keys []Key) error {
 		return err
 	}
 	defer c.lock.Unlock()
-	if err := kafka.ProduceAll(ctx, s.client.Client, records); err != nil {
+	if err := kafka.ProduceAll(ctx, s.client.Client, slices.Values(records)); err != nil {
 		return fmt.Errorf("writing a claim: %w", err)
 	}
 	for _, r := range records {

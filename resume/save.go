@@ -54,7 +54,7 @@ func (s *topicSession) Stage(ctx context.Context, producer *kgo.Client, position
 	for key, position := range positions {
 		records = append(records, newRecord(s.topic, recordKey(s.Name, key), positionValue{formatVersion, position}))
 	}
-	if err := kafka.ProduceAll(ctx, producer, records); err != nil {
+	if err := kafka.ProduceAll(ctx, producer, slices.Values(records)); err != nil {
 		return s.explain(err)
 	}
 	return s.explain(s.claims.verify(ctx, slices.Collect(maps.Keys(positions))))

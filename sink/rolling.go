@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"iter"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/weir/weir/ack"
 	"github.com/weir/weir/internal/host"
 	"github.com/weir/weir/internal/kafka"
 	"github.com/weir/weir/internal/ledger"
@@ -20,10 +22,38 @@ const abortTimeouts = 12
 
 var orderSeed = maphash.MakeSeed()
 
-// orderOf tells which outputs must keep their order: those of one key in one topic.
-func orderOf(r *kgo.Record) (uint64, bool) {
-	return maphash.Bytes(orderSeed, r.Key) ^ 31*maphash.String(orderSeed, r.Topic), r.Key != nil
+// A draft is an output that waits for its transaction.
+type draft struct {
+	target     *target
+	key, value []byte
+	headers    []kgo.RecordHeader
 }
+
+// orderOf tells which outputs must keep their order: those of one key in one topic.
+func orderOf(d draft) (uint64, bool) {
+	return maphash.Bytes(orderSeed, d.key) ^ 31*maphash.String(orderSeed, d.target.topic), d.key != nil
+}
+
+// A rollingWriter is a sink in rolling transactions. To the source, a value is acked once it is pending.
+type rollingWriter[T any] struct {
+	*writer[T]
+	record kgo.Record
+}
+
+// TakeValue implements host.Taker.
+func (w *rollingWriter[T]) TakeValue(ctx context.Context, v T) error {
+	r := &w.record
+	span, err := w.fill(ctx, v, r)
+	if err == nil {
+		span.End(nil, nil)
+		w.txn.pending.Add(ctx, draft{&w.target, r.Key, r.Value, r.Headers}, kafka.Size(r), ack.FromContext(ctx))
+	}
+	r.Key, r.Value, r.Headers = nil, nil, nil
+	return err
+}
+
+// A recordBuffer holds one transaction's records, and is used again for the next.
+type recordBuffer struct{ records []kgo.Record }
 
 // commitRolling is the source's committer. After a passing abort the outputs are still pending, and the source calls
 // again; no handler runs twice.
@@ -32,7 +62,7 @@ func (t *transaction) commitRolling(ctx context.Context, books *ledger.Books) er
 		return host.ErrClosed
 	}
 	defer t.host.Wait()()
-	err := t.pending.Commit(books, func(records []*kgo.Record) error { return t.roll(ctx, records, books) })
+	err := t.pending.Commit(books, func(drafts iter.Seq[*draft], n int) error { return t.roll(ctx, drafts, n, books) })
 	if err == nil {
 		t.abortingSince = time.Time{}
 		return nil
@@ -54,7 +84,7 @@ func (t *transaction) commitRolling(ctx context.Context, books *ledger.Books) er
 }
 
 // roll makes one attempt at a transaction.
-func (t *transaction) roll(ctx context.Context, records []*kgo.Record, books *ledger.Books) error {
+func (t *transaction) roll(ctx context.Context, drafts iter.Seq[*draft], n int, books *ledger.Books) error {
 	if t.spent {
 		t.client.Load().Shut(ctx)
 		if err := t.connect(ctx); err != nil {
@@ -66,15 +96,32 @@ func (t *transaction) roll(ctx context.Context, records []*kgo.Record, books *le
 		return err
 	}
 	// The session would commit after a failed produce.
-	if err := kafka.ProduceAll(ctx, t.client.Load().Client, records); err != nil {
+	if err := t.produce(ctx, drafts, n); err != nil {
 		return t.abortFor(ctx, err)
 	}
-	if err := t.commit(ctx, books); err != nil {
-		t.spent = errors.Is(err, errTimedOut)
-		return err
+	err := t.commit(ctx, books)
+	t.spent = errors.Is(err, errTimedOut)
+	return err
+}
+
+func (t *transaction) produce(ctx context.Context, drafts iter.Seq[*draft], n int) error {
+	buffer, _ := t.records.Get().(*recordBuffer)
+	if buffer == nil || cap(buffer.records) < n {
+		buffer = &recordBuffer{make([]kgo.Record, n+n/4)}
 	}
-	for _, r := range records {
-		letGo(r)
+	err := kafka.ProduceAll(ctx, t.client.Load().Client, func(yield func(*kgo.Record) bool) {
+		free := buffer.records
+		for d := range drafts {
+			r := &free[0]
+			r.Topic, r.Key, r.Value, r.Headers, free = d.target.topic, d.key, d.value, d.headers, free[1:]
+			if !yield(r) {
+				return
+			}
+		}
+	})
+	if err == nil { // otherwise the client may still have some
+		clear(buffer.records[:n])
+		t.records.Put(buffer)
 	}
-	return nil
+	return err
 }

@@ -29,7 +29,8 @@ type transaction struct {
 	ledger  *ledger.Ledger
 
 	// Of rolling transactions.
-	pending       *ledger.Pending[*kgo.Record]
+	pending       *ledger.Pending[draft]
+	records       sync.Pool // of *recordBuffer
 	abortingSince time.Time
 	dead          bool // it has failed for good
 	spent         bool // its client must be replaced

@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/weir/weir/ack"
 	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/host"
 	"github.com/weir/weir/internal/kafka"
@@ -22,7 +23,8 @@ func newSink[T any](role string, config config, encode encoder[T]) stream.Sink[T
 	return stream.NewSink(stream.SinkSpec[T]{
 		Name: name, Retries: true,
 		Prepare: func(ctx context.Context, _ stream.Traits) (func(context.Context) (stream.Writer[T], error), error) {
-			w := &writer[T]{host: host.From(ctx), encode: encode, confirm: confirm[T], target: target{topic: config.topic}}
+			w := &writer[T]{host: host.From(ctx), encode: encode, target: target{topic: config.topic}}
+			w.confirm = w.confirmed
 			w.tracer, w.letters = host.Shared[kafka.Tracer](w.host), role == deadLetterRole
 			return w.open, w.prepare(name, role, config)
 		},
@@ -38,9 +40,11 @@ type writer[T any] struct {
 	txn      *transaction // nil outside one
 	tracer   *kafka.Tracer
 	letters  bool // it writes dead letters
-	spare    []output[T]
+	sheet    *sheet[T]
+	used     int
+	sheets   sync.Pool
 	clock    clock
-	confirm  func(*kgo.Record, error) // made once: naming a generic function allocates
+	confirm  func(*kgo.Record, error) // made once: a method value allocates
 }
 
 // An output is a record on its way to the broker. It is also that record's context, which is how the promise finds the
@@ -49,8 +53,16 @@ type output[T any] struct {
 	context.Context
 	record  kgo.Record
 	message stream.Message[T]
-	txn     *transaction
 	span    kafka.Span
+	sheet   *sheet[T]
+}
+
+const sheetSize = 64
+
+// A sheet is some outputs that are used again once all are confirmed.
+type sheet[T any] struct {
+	outputs [sheetSize]output[T]
+	open    atomic.Int32
 }
 
 func (w *writer[T]) prepare(name, role string, config config) error {
@@ -74,62 +86,79 @@ func (w *writer[T]) prepare(name, role string, config config) error {
 }
 
 func (w *writer[T]) open(ctx context.Context) (stream.Writer[T], error) {
-	if w.txn != nil {
+	switch {
+	case w.txn == nil:
+		return w, w.producer.open(ctx, kgo.NewClient)
+	case w.txn.whole:
 		return w, nil
+	default:
+		return &rollingWriter[T]{writer: w}, nil
 	}
-	return w, w.producer.open(ctx, kgo.NewClient)
 }
 
-func (w *writer[T]) Write(ctx context.Context, m stream.Message[T]) error {
-	if len(w.spare) == 0 {
-		w.spare = make([]output[T], 64)
+// fill makes r the value's record, which the topic will take.
+func (w *writer[T]) fill(ctx context.Context, v T, r *kgo.Record) (span kafka.Span, err error) {
+	if err := w.encode(ctx, v, r); err != nil {
+		return span, err
 	}
-	o := &w.spare[0]
-	w.spare = w.spare[1:]
-	if err := w.encode(ctx, m.Value, &o.record); err != nil {
-		return err
+	if r.Topic = w.target.topic; w.tracer.Send != nil {
+		span = w.tracer.Send(ctx, r, w.letters)
 	}
-	if o.record.Topic = w.target.topic; w.tracer.Send != nil {
-		o.span = w.tracer.Send(ctx, &o.record, w.letters)
-	}
-	if err := w.target.check(&o.record); err != nil {
-		o.span.End(nil, err)
-		return err
+	if err := w.target.check(r); err != nil {
+		span.End(nil, err)
+		return span, err
 	}
 	if w.letters {
 		w.host.Count(func(n *health.Counts) { n.DeadLetters++ })
 	}
-	if w.txn != nil && w.txn.pending != nil {
-		o.span.End(nil, nil)
-		w.txn.pending.Add(ctx, &o.record, kafka.Size(&o.record), ack.FromContext(ctx))
-		_ = m.Ack() // a refusal means that the output will never be committed
-		return nil
+	return span, nil
+}
+
+func (w *writer[T]) Write(ctx context.Context, m stream.Message[T]) (err error) {
+	if w.sheet == nil {
+		w.sheet = w.newSheet()
+	}
+	o := &w.sheet.outputs[w.used]
+	o.record = kgo.Record{}
+	if o.span, err = w.fill(ctx, m.Value, &o.record); err != nil {
+		return err
 	}
 	if w.txn != nil {
 		w.txn.beginWhole()
 	}
 	// Not the record's context: cancelling that would fail the other records of its batch too.
-	o.Context, o.message, o.txn, o.record.Context = w.host.Epoch.Context(), m, w.txn, o
+	o.Context, o.message, o.sheet, o.record.Context = w.host.Epoch.Context(), m, w.sheet, o
+	if w.used++; w.used == sheetSize {
+		w.sheet, w.used = nil, 0
+	}
 	o.record.Timestamp = w.clock.now()
 	w.producer.client.Load().Produce(o.Context, &o.record, w.confirm)
 	return nil
 }
 
-// confirm settles an output's message. A refusal means that its record has gone to the next owner.
-func confirm[T any](r *kgo.Record, err error) {
-	o := r.Context.(*output[T])
-	m := o.message
-	o.message = stream.Message[T]{}
-	o.span.End(r, err)
-	if letGo(r); err == nil {
-		_ = m.Ack()
-	} else {
-		_ = m.Nack(stream.Fatal(o.txn.explain(fmt.Errorf("sink: %w", kafka.WriteError(r, err)))))
+func (w *writer[T]) newSheet() *sheet[T] {
+	s, _ := w.sheets.Get().(*sheet[T])
+	if s == nil {
+		s = new(sheet[T])
 	}
+	s.open.Store(sheetSize)
+	return s
 }
 
-// letGo drops a record's bytes, since the others of its allocation may live long.
-func letGo(r *kgo.Record) { r.Key, r.Value, r.Headers = nil, nil, nil }
+// confirmed settles an output's message. A refusal means that its record has gone to the next owner.
+func (w *writer[T]) confirmed(r *kgo.Record, err error) {
+	o := r.Context.(*output[T])
+	o.span.End(r, err)
+	if err == nil {
+		_ = o.message.Ack()
+	} else {
+		_ = o.message.Nack(stream.Fatal(w.txn.explain(fmt.Errorf("sink: %w", kafka.WriteError(r, err)))))
+	}
+	o.message, r.Key, r.Value, r.Headers = stream.Message[T]{}, nil, nil, nil // the sheet may live long
+	if s := o.sheet; s.open.Add(-1) == 0 {
+		w.sheets.Put(s)
+	}
+}
 
 // Flush has nothing to do: the client sends what it has without being asked.
 func (w *writer[T]) Flush(context.Context) error { return nil }

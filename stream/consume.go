@@ -12,21 +12,25 @@ import (
 // takes the failure path.
 func Each[T any](fn func(context.Context, T) error, opts ...Option) Sink[T] {
 	return Sink[T]{func(in *outlet[T]) {
-		st, w, again := newStage(in.flow, kind{name: "each", sink: true, missing: fn == nil}, opts), in.watch, noResult(fn)
-		in.end = func() {}
-		in.emit = func(v T, h *ack.Handle) {
-			err, ok := errNotTried, true
-			if ctx := st.begin(w, h); ctx != nil {
-				err = fn(ctx, v)
-			}
-			if err != nil {
-				_, ok = persist(st, w, again, v, h, err)
-			}
-			if ok {
-				done(h)
-			}
-		}
+		st := newStage(in.flow, kind{name: "each", sink: true, missing: fn == nil}, opts)
+		in.end, in.emit = func() {}, callAndAck(st, in.watch, fn)
 	}}
+}
+
+func callAndAck[T any](st *stage, w *watch, fn func(context.Context, T) error) func(T, *ack.Handle) {
+	again := noResult(fn)
+	return func(v T, h *ack.Handle) {
+		err, ok := errNotTried, true
+		if ctx := st.begin(w, h); ctx != nil {
+			err = fn(ctx, v)
+		}
+		if err != nil {
+			_, ok = persist(st, w, again, v, h, err)
+		}
+		if ok {
+			done(h)
+		}
+	}
 }
 
 func noResult[T any](fn func(context.Context, T) error) func(context.Context, T) (struct{}, error) {

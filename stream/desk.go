@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/ack"
+	"github.com/weir/weir/internal/host"
 )
 
 // A desk hands a stage's values to a Writer as messages, and keeps a receipt for each until it is settled.
@@ -21,6 +22,9 @@ type desk[T any] struct {
 	queue *queue[parcel[T]]
 	// beforeWrite, if set, may hold the desk back.
 	beforeWrite func(*watch)
+
+	// opened, if set, is called once there is a writer, before any value.
+	opened func()
 
 	// open counts the values taken and not dealt with, and one more until the input ends.
 	open    atomic.Int64
@@ -77,6 +81,11 @@ func newDesk[T any](s *stage, in *outlet[T]) *desk[T] {
 	if s.unwatched {
 		in.emit = func(v T, h *ack.Handle) { d.open.Add(1); d.deliver(parcel[T]{value: v}, h) }
 		in.end = func() { d.flush(); d.ending.Store(true); d.finish() }
+		d.opened = func() {
+			if taker, ok := d.writer.(host.Taker[T]); ok {
+				in.emit = callAndAck(s, in.watch, taker.TakeValue)
+			}
+		}
 		r.addLane(d.awaitSettled)
 		return d
 	}

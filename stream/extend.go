@@ -57,7 +57,9 @@ func NewSink[T any](spec SinkSpec[T], opts ...Option) Sink[T] {
 func (d *desk[T]) openWith(open func(context.Context) (Writer[T], error)) {
 	r := d.stage.run
 	r.parts = append(r.parts, part{d.stage.name, func(ctx context.Context) (_ func(context.Context) error, err error) {
-		d.writer, err = open(ctx)
+		if d.writer, err = open(ctx); err == nil && d.opened != nil {
+			d.opened()
+		}
 		return func(ctx context.Context) error { return d.writer.Close(ctx) }, err
 	}})
 }

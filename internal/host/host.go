@@ -112,6 +112,11 @@ func (h *Host) SetComplete() { h.complete.Store(true) }
 // Complete reports whether the stream has run to its end without an error.
 func (h *Host) Complete() bool { return h.complete.Load() }
 
+// A Taker is a writer that has finished with each value when it returns, so that it needs no message.
+type Taker[T any] interface {
+	TakeValue(context.Context, T) error
+}
+
 // Withheld marks the payload of a source that honours Atomic, so that its records can be acked before the end.
 type Withheld interface{ Withheld() }
 

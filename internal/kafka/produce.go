@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"sync/atomic"
 	"time"
 
@@ -25,7 +26,7 @@ func InitProducer(ctx context.Context, client *kgo.Client) error {
 
 // ProduceAll sends the records with the time of now, and returns the first error. Unless ctx has ended, it has then had
 // every answer, so the records can be sent again. ProduceSync would wait out an outage whatever its context.
-func ProduceAll(ctx context.Context, client *kgo.Client, records []*kgo.Record) error {
+func ProduceAll(ctx context.Context, client *kgo.Client, records iter.Seq[*kgo.Record]) error {
 	var failure atomic.Pointer[error]
 	var open atomic.Int64
 	answered := make(chan struct{})
@@ -41,12 +42,17 @@ func ProduceAll(ctx context.Context, client *kgo.Client, records []*kgo.Record) 
 		}
 		finish(1)
 	}
-	open.Store(int64(len(records)) + 1)
-	for now := time.Now(); len(records) > 0 && failure.Load() == nil; records = records[1:] {
-		records[0].Timestamp = now
-		client.Produce(ctx, records[0], promise)
+	const unknown = 1 << 30 // stands for the count until all are sent
+	open.Store(unknown)
+	sent, now := 0, time.Now()
+	for r := range records {
+		r.Timestamp = now
+		client.Produce(ctx, r, promise)
+		if sent++; failure.Load() != nil {
+			break
+		}
 	}
-	finish(len(records) + 1)
+	finish(unknown - sent)
 	if err := client.Flush(ctx); err != nil {
 		return fmt.Errorf("waiting for records to be confirmed: %w", err)
 	}

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"sync"
 
@@ -114,7 +115,7 @@ func (p *Pending[T]) Close() {
 // order in which they were added. If write fails they stay pending. Calls must come one at a time.
 //
 // The books must have been read before the call: every input that they count as done then has its outputs here.
-func (p *Pending[T]) Commit(books *Books, write func([]T) error) error {
+func (p *Pending[T]) Commit(books *Books, write func(outputs iter.Seq[*T], n int) error) error {
 	p.mu.Lock()
 	outputs := p.outputs
 	p.outputs = p.spare
@@ -122,15 +123,21 @@ func (p *Pending[T]) Commit(books *Books, write func([]T) error) error {
 	p.mu.Unlock()
 
 	choose(books, outputs, p.key)
-	values := make([]T, 0, len(outputs))
+	n := 0
 	for i := range outputs {
 		if outputs[i].state == ready {
-			values = append(values, outputs[i].value)
+			n++
 		}
 	}
 	var err error
-	if len(values) > 0 || len(books.Changed()) > 0 {
-		err = write(values)
+	if n > 0 || len(books.Changed()) > 0 {
+		err = write(func(yield func(*T) bool) {
+			for i := range outputs {
+				if outputs[i].state == ready && !yield(&outputs[i].value) {
+					return
+				}
+			}
+		}, n)
 	}
 	p.keep(outputs, err == nil)
 	return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -78,9 +79,11 @@ func (w *world) books() *ledger.Books {
 }
 
 func (w *world) commit(books *ledger.Books, result error) (written []*output) {
-	err := w.pending.Commit(books, func(outputs []*output) error {
+	err := w.pending.Commit(books, func(outputs iter.Seq[**output], _ int) error {
 		if result == nil {
-			written = outputs
+			for o := range outputs {
+				written = append(written, *o)
+			}
 			for _, a := range books.Accounts {
 				w.stored[a.ID.Partition] = a.Done
 			}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"iter"
 	"sync/atomic"
 	"time"
 
@@ -50,6 +51,7 @@ func Sink[T any](pool *pgxpool.Pool, write func(context.Context, pgx.Tx, []T) er
 }
 
 type writer[T any] struct {
+	stream.Writer[T] // unused: it takes values, not messages
 	store
 	host    *host.Host
 	write   func(context.Context, pgx.Tx, []T) error
@@ -87,13 +89,13 @@ func (w *writer[T]) claim() error {
 	return nil
 }
 
-func (w *writer[T]) Write(ctx context.Context, m stream.Message[T]) error {
-	h, r, size := ack.FromContext(ctx), row[T]{value: m.Value}, 0
+// TakeValue implements host.Taker. To the source, a value is acked once it is pending.
+func (w *writer[T]) TakeValue(ctx context.Context, v T) error {
+	h, r, size := ack.FromContext(ctx), row[T]{value: v}, 0
 	if record := kafka.Record(h.Whole()); record != nil {
 		r.key, size = maphash.Bytes(w.seed, record.Key), len(record.Value)
 	}
 	w.pending.Add(ctx, r, size, h)
-	_ = m.Ack() // a refusal means that the value will never be committed
 	return nil
 }
 
@@ -106,11 +108,11 @@ func (w *writer[T]) commit(ctx context.Context, books *ledger.Books) error {
 		return host.ErrClosed
 	}
 	defer w.host.Wait()()
-	err := w.pending.Commit(books, func(rows []row[T]) error {
+	err := w.pending.Commit(books, func(rows iter.Seq[*row[T]], _ int) error {
 		clear(w.values)
 		w.values = w.values[:0]
-		for i := range rows {
-			w.values = append(w.values, rows[i].value)
+		for r := range rows {
+			w.values = append(w.values, r.value)
 		}
 		return w.transact(ctx, books)
 	})
