@@ -3,6 +3,7 @@ package source
 import (
 	"cmp"
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -140,21 +141,13 @@ func (c *consumer) track(p *partition, records []*kgo.Record, l *lease, chunks [
 		most = 1
 	}
 	for len(records) > 0 {
-		kept, offsets, size := records[:0], c.offsets[:0], 0
-		for len(records) > 0 && len(kept) < most && (len(kept) == 0 || records[0].Offset-offsets[0] <= ack.MaxSpan) {
-			r := records[0]
-			if records = records[1:]; !r.Attrs.IsControl() && (r.Offset >= covered || !p.from.Covers(r.Offset)) {
-				kept, offsets, size = append(kept, r), append(offsets, r.Offset), size+kafka.Footprint(r)
-			} else {
-				l.pin(int64(kafka.Footprint(r)) + recordOverhead) // its neighbours keep it alive
-			}
-		}
-		if len(kept) > 0 {
+		kept, size, taken := c.sift(p, records[:min(most, len(records))], l)
+		if records = records[taken:]; len(kept) > 0 {
 			ch := c.budget.charge(&p.account, l, kept, int64(size))
 			if ch.untilCommit = c.rolling(); ch.untilCommit {
 				p.uncommitted = append(p.uncommitted, ch)
 			}
-			ch.handles, ch.rank = p.tracker.Track(offsets, ch), len(chunks)-first
+			ch.handles, ch.rank = p.tracker.Track(c.offsets[:len(kept)], ch), len(chunks)-first
 			chunks = append(chunks, ch)
 		}
 	}
@@ -163,4 +156,24 @@ func (c *consumer) track(p *partition, records []*kgo.Record, l *lease, chunks [
 	}
 	p.tracker.Advance(next)
 	return chunks
+}
+
+// sift moves the records that are to be emitted to the front, and puts their offsets in c.offsets. It returns them with
+// their size, and how many it has looked at: all, unless their offsets span too much.
+func (c *consumer) sift(p *partition, records []*kgo.Record, l *lease) (kept []*kgo.Record, size, taken int) {
+	n, covered, limit := 0, p.from.End(), records[0].Offset+min(ack.MaxSpan, math.MaxInt64-records[0].Offset)
+	for i, r := range records {
+		if r.Offset > limit {
+			return records[:n], size, i
+		}
+		if r.Attrs.IsControl() || r.Offset < covered && p.from.Covers(r.Offset) {
+			l.pin(int64(kafka.Footprint(r)) + recordOverhead) // its neighbours keep it alive
+			continue
+		}
+		if n != i {
+			records[n] = r
+		}
+		c.offsets[n], size, n = r.Offset, size+kafka.Footprint(r), n+1
+	}
+	return records[:n], size, len(records)
 }

@@ -61,9 +61,9 @@ func TestEveryGoSnippetIsPartOfAFileThatCompiles(t *testing.T) {
 }
 
 func TestEveryLinkLeadsSomewhereAndEveryPageIsListed(t *testing.T) {
-	pages := files(t, ".md")
+	pages, code := files(t, ".md"), regexp.MustCompile("(?s)```.*?```|`[^`]*`")
 	for path, page := range pages {
-		for _, link := range regexp.MustCompile(`\]\(([^)#: ]+)(#[^)]*)?\)`).FindAllStringSubmatch(page, -1) {
+		for _, link := range regexp.MustCompile(`\]\(([^)#: ]+)(#[^)]*)?\)`).FindAllStringSubmatch(code.ReplaceAllString(page, ""), -1) {
 			_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
 			require.NoError(t, err, path)
 		}
