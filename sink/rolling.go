@@ -52,8 +52,8 @@ func (w *rollingWriter[T]) TakeValue(ctx context.Context, v T) error {
 	return err
 }
 
-// A recordBuffer holds one transaction's records, and is used again for the next.
-type recordBuffer struct{ records []kgo.Record }
+// A recordSheet holds some of a transaction's records, and is used again for the next.
+type recordSheet [256]kgo.Record
 
 // commitRolling is the source's committer. After a passing abort the outputs are still pending, and the source calls
 // again; no handler runs twice.
@@ -62,7 +62,7 @@ func (t *transaction) commitRolling(ctx context.Context, books *ledger.Books) er
 		return host.ErrClosed
 	}
 	defer t.host.Wait()()
-	err := t.pending.Commit(books, func(drafts iter.Seq[*draft], n int) error { return t.roll(ctx, drafts, n, books) })
+	err := t.pending.Commit(books, func(drafts iter.Seq[*draft]) error { return t.roll(ctx, drafts, books) })
 	if err == nil {
 		t.abortingSince = time.Time{}
 		return nil
@@ -84,7 +84,7 @@ func (t *transaction) commitRolling(ctx context.Context, books *ledger.Books) er
 }
 
 // roll makes one attempt at a transaction.
-func (t *transaction) roll(ctx context.Context, drafts iter.Seq[*draft], n int, books *ledger.Books) error {
+func (t *transaction) roll(ctx context.Context, drafts iter.Seq[*draft], books *ledger.Books) error {
 	if t.spent {
 		t.client.Load().Shut(ctx)
 		if err := t.connect(ctx); err != nil {
@@ -96,7 +96,7 @@ func (t *transaction) roll(ctx context.Context, drafts iter.Seq[*draft], n int, 
 		return err
 	}
 	// The session would commit after a failed produce.
-	if err := t.produce(ctx, drafts, n); err != nil {
+	if err := t.produce(ctx, drafts); err != nil {
 		return t.abortFor(ctx, err)
 	}
 	err := t.commit(ctx, books)
@@ -104,14 +104,18 @@ func (t *transaction) roll(ctx context.Context, drafts iter.Seq[*draft], n int, 
 	return err
 }
 
-func (t *transaction) produce(ctx context.Context, drafts iter.Seq[*draft], n int) error {
-	buffer, _ := t.records.Get().(*recordBuffer)
-	if buffer == nil || cap(buffer.records) < n {
-		buffer = &recordBuffer{make([]kgo.Record, n+n/4)}
-	}
+func (t *transaction) produce(ctx context.Context, drafts iter.Seq[*draft]) error {
+	var sheets []*recordSheet
 	err := kafka.ProduceAll(ctx, t.client.Load().Client, func(yield func(*kgo.Record) bool) {
-		free := buffer.records
+		var free []kgo.Record
 		for d := range drafts {
+			if len(free) == 0 {
+				sheet, _ := t.records.Get().(*recordSheet)
+				if sheet == nil {
+					sheet = new(recordSheet)
+				}
+				sheets, free = append(sheets, sheet), sheet[:]
+			}
 			r := &free[0]
 			r.Topic, r.Key, r.Value, r.Headers, free = d.target.topic, d.key, d.value, d.headers, free[1:]
 			if !yield(r) {
@@ -119,9 +123,12 @@ func (t *transaction) produce(ctx context.Context, drafts iter.Seq[*draft], n in
 			}
 		}
 	})
-	if err == nil { // otherwise the client may still have some
-		clear(buffer.records[:n])
-		t.records.Put(buffer)
+	if err != nil {
+		return err // the client may still have some of the records
 	}
-	return err
+	for _, sheet := range sheets {
+		clear(sheet[:])
+		t.records.Put(sheet)
+	}
+	return nil
 }

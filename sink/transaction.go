@@ -30,7 +30,7 @@ type transaction struct {
 
 	// Of rolling transactions.
 	pending       *ledger.Pending[draft]
-	records       sync.Pool // of *recordBuffer
+	records       sync.Pool // of *recordSheet
 	abortingSince time.Time
 	dead          bool // it has failed for good
 	spent         bool // its client must be replaced
@@ -77,6 +77,7 @@ func (t *transaction) check() error {
 		return errors.New("the pipeline has a Reduce, whose inputs can only be committed at the end; use AllOrNothing")
 	}
 	t.pending = ledger.NewPending(h, orderOf)
+	t.pending.Streaming = true
 	return t.ledger.Claim(h, t.commitRolling)
 }
 

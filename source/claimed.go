@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -70,6 +71,19 @@ func (c *consumer) commitThroughSink(context.Context) (changed bool, err error) 
 		for _, old := range earlier {
 			books.Replaced = append(books.Replaced, ledger.Replaced{Epoch: old.tracker.Epoch(), Done: old.tracker.Position(), Until: old.until})
 		}
+	}
+	deadline := time.Now().Add(min(c.CommitInterval, ledger.Interval))
+	books.Reread = func() bool {
+		if time.Now().After(deadline) {
+			return false
+		}
+		for i, a := range books.Accounts {
+			a.Done = all[i].tracker.Position()
+			c.mu.Lock()
+			a.LeaderEpoch = all[i].leaderEpoch
+			c.mu.Unlock()
+		}
+		return true
 	}
 	// Not the caller's context: to cancel a transaction's end is to lose its outcome.
 	if err := c.ledger.Committer(c.lastChance, books); err != nil {

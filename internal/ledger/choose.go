@@ -12,6 +12,7 @@ type state uint8
 const (
 	ready   state = iota
 	blocked       // it must wait for a later commit
+	sent          // the commit under way has it
 	stale         // no commit will take it: the epochs of all its inputs are over
 )
 
@@ -29,23 +30,26 @@ type choice struct {
 
 type tally struct {
 	*Account
+	floor    ack.Position // what is committed, or sent for this commit
 	finished ack.Position // before any narrowing
 	ceiling  int64
 	holes    []int64
 	replaced bool // this commit is its last, and stores no position for it
 }
 
-// choose sets each output's state, and lowers each account's Done position to match.
-func choose[T any](books *Books, outputs []output[T], key func(T) (uint64, bool)) {
+// choose sets each output's state, and lowers each account's Done position to match, but not below its floor.
+func choose[T any](books *Books, floors map[*ack.Epoch]ack.Position, outputs []output[T], key func(T) (uint64, bool)) {
 	c := choice{tallies: map[*ack.Epoch]*tally{}, held: map[input]bool{}, units: map[*unit]state{}}
 	for _, a := range books.Accounts {
-		c.tallies[a.Epoch] = &tally{Account: a, finished: a.Done, ceiling: math.MaxInt64}
+		c.tallies[a.Epoch] = &tally{Account: a, floor: floors[a.Epoch], finished: a.Done, ceiling: math.MaxInt64}
 	}
 	for _, r := range books.Replaced {
 		c.tallies[r.Epoch] = &tally{Account: &Account{Epoch: r.Epoch}, finished: r.Done, ceiling: r.Until, replaced: true}
 	}
 	for i := range outputs {
-		outputs[i].state = ready
+		if outputs[i].state != sent {
+			outputs[i].state = ready
+		}
 	}
 	for c.changed = true; c.changed; {
 		c.changed = false
@@ -144,7 +148,7 @@ func (c *choice) hold(inputs []input, spoiled bool) {
 func (c *choice) narrow(limit int) {
 	for _, t := range c.tallies {
 		for {
-			if t.Done = narrowed(t.Base, t.finished, t.ceiling, t.holes); t.replaced {
+			if t.Done = narrowed(t.floor, t.finished, t.ceiling, t.holes); t.replaced {
 				break
 			}
 			room := limit

@@ -47,6 +47,8 @@ type Books struct {
 	Replaced []Replaced
 	// GapLimit is the most bytes that a gap map may take.
 	GapLimit int
+	// Reread reads the accounts' Done positions again, unless it is time for the commit to end.
+	Reread func() bool
 	// Session is the open Store, if there is one.
 	Session resume.Session
 	// The source's identity in its group, which fences a commit by a member that has been replaced.

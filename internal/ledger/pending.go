@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/weir/weir/ack"
 	"github.com/weir/weir/internal/host"
@@ -19,6 +20,9 @@ type Pending[T any] struct {
 	host   *host.Host
 	ledger *Ledger
 	key    func(T) (key uint64, ordered bool)
+	// Streaming is for a writer that sends outputs on as it is given them. Under a backlog a commit then begins early,
+	// and goes on taking what is finished, so that reading and writing overlap.
+	Streaming bool
 
 	mu      sync.Mutex
 	outputs []output[T]
@@ -29,8 +33,8 @@ type Pending[T any] struct {
 	closed  bool
 
 	// The committer's own.
-	spare    []output[T]
-	endFlush func()
+	taken, spare []output[T]
+	endFlush     func()
 }
 
 type output[T any] struct {
@@ -73,8 +77,11 @@ func (p *Pending[T]) Add(ctx context.Context, v T, size int, h *ack.Handle) {
 	p.load.Records++
 	p.load.Bytes += int64(size)
 	full := p.load.Records-p.floor.Records > p.host.Budget.Records || p.load.Bytes-p.floor.Bytes > p.host.Budget.Bytes
-	round := p.round
+	round, early := p.round, p.Streaming && len(p.outputs) == p.backlog()
 	p.mu.Unlock()
+	if early {
+		p.ledger.Hurry()
+	}
 	if full {
 		defer p.host.Wait()()
 		p.ledger.Hurry()
@@ -111,36 +118,77 @@ func (p *Pending[T]) Close() {
 	close(p.round)
 }
 
-// Commit lowers the books to the inputs whose outputs can all be written, and calls write with those outputs, in the
-// order in which they were added. If write fails they stay pending. Calls must come one at a time.
+// Commit lowers the books to the inputs whose outputs can all be written, and calls write with those outputs, each key's
+// in order. write must take them all before it looks at the books. If it fails they stay pending. Calls must come one at a time.
 //
 // The books must have been read before the call: every input that they count as done then has its outputs here.
-func (p *Pending[T]) Commit(books *Books, write func(outputs iter.Seq[*T], n int) error) error {
+func (p *Pending[T]) Commit(books *Books, write func(iter.Seq[*T]) error) error {
+	floors := map[*ack.Epoch]ack.Position{}
+	for _, a := range books.Accounts {
+		floors[a.Epoch] = a.Base
+	}
+	p.take()
+	choose(books, floors, p.taken, p.key)
+	var err error
+	if slices.ContainsFunc(p.taken, func(o output[T]) bool { return o.state == ready }) || len(books.Changed()) > 0 {
+		err = write(func(yield func(*T) bool) { p.send(books, floors, yield) })
+	}
+	p.keep(p.taken, err == nil)
+	return err
+}
+
+// backlog is how many outputs show that the source is ahead of the commits.
+func (p *Pending[T]) backlog() int { return int(max(p.host.Budget.Records/8, 1)) }
+
+// take moves the outputs that have been added to the end of taken.
+func (p *Pending[T]) take() {
 	p.mu.Lock()
-	outputs := p.outputs
+	added := p.outputs
 	p.outputs = p.spare
 	clear(p.units)
 	p.mu.Unlock()
+	p.taken = append(p.taken, added...)
+	clear(added)
+	p.spare = added[:0]
+}
 
-	choose(books, outputs, p.key)
-	n := 0
-	for i := range outputs {
-		if outputs[i].state == ready {
-			n++
-		}
-	}
-	var err error
-	if n > 0 || len(books.Changed()) > 0 {
-		err = write(func(yield func(*T) bool) {
-			for i := range outputs {
-				if outputs[i].state == ready && !yield(&outputs[i].value) {
+// send yields the outputs that are ready and, when streaming, those that become so. The books are final when it ends.
+func (p *Pending[T]) send(books *Books, floors map[*ack.Epoch]ack.Position, yield func(*T) bool) {
+	more := p.Streaming && len(p.taken) >= p.backlog()
+	for first := 0; ; {
+		for i := first; i < len(p.taken); i++ {
+			if o := &p.taken[i]; o.state == ready {
+				if o.state = sent; !yield(&o.value) {
 					return
 				}
 			}
-		}, n)
+		}
+		for _, a := range books.Accounts {
+			floors[a.Epoch] = a.Done
+		}
+		if !more || !p.awaitOutputs() || !books.Reread() {
+			return
+		}
+		for first < len(p.taken) && p.taken[first].state == sent {
+			first++
+		}
+		p.take()
+		choose(books, floors, p.taken[first:], p.key)
 	}
-	p.keep(outputs, err == nil)
-	return err
+}
+
+// awaitOutputs reports whether more outputs come within about the time of a fetch.
+func (p *Pending[T]) awaitOutputs() bool {
+	for range 4 {
+		p.mu.Lock()
+		n := len(p.outputs)
+		p.mu.Unlock()
+		if n > p.backlog()/8 {
+			return true
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return false
 }
 
 // keep puts back the outputs that have not been written.
@@ -156,11 +204,11 @@ func (p *Pending[T]) keep(outputs []output[T], written bool) {
 		}
 		left.Records, left.Bytes = left.Records+1, left.Bytes+int64(o.size)
 		overdue = overdue || o.old && o.state == blocked
-		o.old = true
+		o.old, o.state = true, ready
 		kept = append(kept, *o)
 	}
 	clear(outputs)
-	p.spare = outputs[:0]
+	p.taken = outputs[:0]
 	p.flushWhile(overdue)
 
 	p.mu.Lock()

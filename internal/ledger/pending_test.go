@@ -38,12 +38,15 @@ type world struct {
 	gapLimit int
 	added    []*output
 	written  map[*output]bool
+	// meanwhile, if set, is what the pipeline does while each output is written.
+	meanwhile func()
+	ctx       context.Context // of Add
 }
 
 func newWorld(t *testing.T, partitions, gapLimit int) *world {
 	h := host.New(context.Background())
 	h.Budget = host.Load{Records: 1 << 20, Bytes: 1 << 30}
-	w := &world{T: t, host: h, gapLimit: gapLimit, stored: make([]ack.Position, partitions), written: map[*output]bool{}}
+	w := &world{T: t, host: h, ctx: context.Background(), gapLimit: gapLimit, stored: make([]ack.Position, partitions), written: map[*output]bool{}}
 	w.pending = ledger.NewPending(h, func(o *output) (uint64, bool) { return o.key, o.key != 0 })
 	for p := range partitions {
 		w.trackers = append(w.trackers, ack.NewTracker(h.Epoch, "t", int32(p), ack.Position{}))
@@ -62,7 +65,7 @@ func (w *world) sink(h *ack.Handle, key uint64) *output {
 		o.inputs = append(o.inputs, source.Origin())
 	}
 	w.added = append(w.added, o)
-	w.pending.Add(context.Background(), o, 1, h)
+	w.pending.Add(w.ctx, o, 1, h)
 	_ = h.Ack()
 	return o
 }
@@ -79,11 +82,15 @@ func (w *world) books() *ledger.Books {
 }
 
 func (w *world) commit(books *ledger.Books, result error) (written []*output) {
-	err := w.pending.Commit(books, func(outputs iter.Seq[**output], _ int) error {
-		if result == nil {
-			for o := range outputs {
-				written = append(written, *o)
+	err := w.pending.Commit(books, func(outputs iter.Seq[**output]) error {
+		var sent []*output
+		for o := range outputs {
+			if sent = append(sent, *o); w.meanwhile != nil {
+				w.meanwhile()
 			}
+		}
+		if result == nil {
+			written = sent
 			for _, a := range books.Accounts {
 				w.stored[a.ID.Partition] = a.Done
 			}
@@ -127,52 +134,86 @@ func (w *world) check(before []ack.Position) {
 }
 
 func TestEveryCommitHoldsTheOutputsOfExactlyItsInputs(t *testing.T) {
-	for seed := range uint64(150) {
+	rereads := 0
+	for seed := range uint64(200) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			random := rand.New(rand.NewPCG(seed, 0))
-			w := newWorld(t, 1+random.IntN(3), []int{56, 70, 4096}[random.IntN(3)])
-			var open []*ack.Handle
-			take := func() *ack.Handle {
-				i := random.IntN(min(len(open), 1+random.IntN(40)))
-				h := open[len(open)-1-i]
-				open = slices.Delete(open, len(open)-1-i, len(open)-i)
-				return h
-			}
-			books := w.books()
-			for range 600 {
-				switch step := random.IntN(100); {
-				case step < 35 || len(open) < 3:
-					open = append(open, w.receive(random.IntN(len(w.trackers))))
-				case step < 40:
-					parts, _ := take().Fork(2)
-					open = append(open, parts.At(0), parts.At(1))
-				case step < 44:
-					join := ack.Join([]*ack.Handle{take(), take()})
-					open = append(open, join)
-				case step < 50:
-					require.NoError(t, take().Ack())
-				case step < 90:
-					w.sink(take(), uint64(random.IntN(30)))
-				case step < 92:
-					w.commit(books, errors.New("aborted"))
-					books = w.books()
-				default: // the books were read some steps ago, as they are in a running pipeline
-					before := slices.Clone(w.stored)
-					w.commit(books, nil)
-					w.check(before)
-					books = w.books()
-				}
-			}
-			for len(open) > 0 {
-				w.sink(take(), 1)
-			}
-			w.commit(w.books(), nil)
-			require.Len(t, w.written, len(w.added), "once all is finished, one commit takes it all")
-			for p, tracker := range w.trackers {
-				require.Equal(t, ack.Position{Offset: tracker.Next()}, w.stored[p])
-			}
+			synctest.Test(t, func(t *testing.T) { rereads += runRandomly(t, rand.New(rand.NewPCG(seed, 0))) })
 		})
 	}
+	require.NotZero(t, rereads)
+}
+
+// A pipeline has the handles between the source and the sink.
+type pipeline struct {
+	*world
+	random *rand.Rand
+	open   []*ack.Handle
+}
+
+func (p *pipeline) take() *ack.Handle {
+	i := len(p.open) - 1 - p.random.IntN(min(len(p.open), 1+p.random.IntN(40)))
+	h := p.open[i]
+	p.open = slices.Delete(p.open, i, i+1)
+	return h
+}
+
+func (p *pipeline) step() {
+	switch step := p.random.IntN(90); {
+	case step < 35 || len(p.open) < 3:
+		p.open = append(p.open, p.receive(p.random.IntN(len(p.trackers))))
+	case step < 40:
+		parts, _ := p.take().Fork(2)
+		p.open = append(p.open, parts.At(0), parts.At(1))
+	case step < 44:
+		join := ack.Join([]*ack.Handle{p.take(), p.take()})
+		p.open = append(p.open, join)
+	case step < 50:
+		require.NoError(p, p.take().Ack())
+	default:
+		p.sink(p.take(), uint64(p.random.IntN(30)))
+	}
+}
+
+func runRandomly(t *testing.T, random *rand.Rand) (rereads int) {
+	w := newWorld(t, 1+random.IntN(3), []int{56, 70, 4096}[random.IntN(3)])
+	p := &pipeline{world: w, random: random}
+	if w.pending.Streaming = random.IntN(2) == 0; w.pending.Streaming {
+		var cancel context.CancelFunc
+		w.ctx, cancel = context.WithCancel(w.ctx)
+		cancel() // nobody else would commit
+		w.meanwhile, w.host.Budget.Records, ledger.Of(w.host).Hurry = p.step, 16, func() {}
+	}
+	for range 50 {
+		books := w.books()
+		books.Reread = func() bool {
+			for i, a := range books.Accounts {
+				a.Done = w.trackers[i].Position()
+			}
+			p.step()
+			rereads++
+			return true
+		}
+		for range random.IntN(20) { // the pipeline does not wait for the books to be used
+			p.step()
+		}
+		before := slices.Clone(w.stored)
+		if random.IntN(5) == 0 {
+			w.commit(books, errors.New("aborted"))
+		} else {
+			w.commit(books, nil)
+		}
+		w.check(before)
+	}
+	for len(p.open) > 0 {
+		w.sink(p.take(), 1)
+	}
+	w.meanwhile, w.pending.Streaming = nil, false
+	w.commit(w.books(), nil)
+	require.Len(t, w.written, len(w.added), "once all is finished, one commit takes it all")
+	for i, tracker := range w.trackers {
+		require.Equal(t, ack.Position{Offset: tracker.Next()}, w.stored[i])
+	}
+	return rereads
 }
 
 func TestASlowRecordHoldsBackOnlyItsUnitAndItsKey(t *testing.T) {
