@@ -65,7 +65,8 @@ func (h *Histogram) Count() (n int64) {
 
 // Counts are what a run's Kafka sources and sinks have done.
 type Counts struct {
-	// Commits counts the times that positions were stored, and CommitFailures the attempts that failed.
+	// Commits counts the times that positions, or a share group's acknowledgements, were stored,
+	// and CommitFailures the attempts that failed.
 	Commits, CommitFailures int64
 	// Transactions, by outcome.
 	Committed, Aborted, Unknown int64

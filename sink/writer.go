@@ -126,8 +126,7 @@ func (w *writer[T]) Write(ctx context.Context, m stream.Message[T]) (err error) 
 	if w.txn != nil {
 		w.txn.beginWhole()
 	}
-	// Not the record's context: cancelling that would fail the other records of its batch too.
-	o.Context, o.message, o.sheet, o.record.Context = w.host.Epoch.Context(), m, w.sheet, o
+	o.message, o.record.Context = m, o
 	if w.used++; w.used == sheetSize {
 		w.sheet, w.used = nil, 0
 	}
@@ -140,6 +139,11 @@ func (w *writer[T]) newSheet() *sheet[T] {
 	s, _ := w.sheets.Get().(*sheet[T])
 	if s == nil {
 		s = new(sheet[T])
+		// Not a record's context: cancelling that would fail the other records of its batch too. It is set only once, as
+		// the client may still look at it after the promise.
+		for i := range s.outputs {
+			s.outputs[i].Context, s.outputs[i].sheet = w.host.Epoch.Context(), s
+		}
 	}
 	s.open.Store(sheetSize)
 	return s

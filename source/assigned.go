@@ -85,7 +85,7 @@ func (c *consumer) assignNew() error {
 		offsets = kafka.Nest(offsets, id, c.partitions[id].firstOffset())
 	}
 	c.client.AddConsumePartitions(offsets)
-	delete(c.conditions, "positions")
+	c.clearCondition("positions")
 	return nil
 }
 

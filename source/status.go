@@ -100,6 +100,16 @@ func (c *status) setCondition(condition health.Condition) {
 	c.conditions[condition.Name] = condition
 }
 
+// updateCondition changes the detail of a condition, if it is there.
+func (c *status) updateCondition(name, detail string) {
+	c.statusMu.Lock()
+	defer c.statusMu.Unlock()
+	if condition, ok := c.conditions[name]; ok {
+		condition.Detail = detail
+		c.conditions[name] = condition
+	}
+}
+
 func (c *status) clearCondition(name string) {
 	c.statusMu.Lock()
 	defer c.statusMu.Unlock()

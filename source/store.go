@@ -35,7 +35,7 @@ func (c *consumer) openStore(ctx context.Context) (err error) {
 	c.session, err = store.Open(ctx, resume.Consumer{
 		Name: cmp.Or(c.Group, c.Name), Shared: c.Group != "", Conn: c.Conn, Hooks: c.Hooks,
 		OnFenced:   func(fenced *resume.FencedError) { _ = c.judge(fenced) },
-		OnProgress: func(done, total int64) { c.loading(fmt.Sprintf("loading: %d of %d", done, total)) },
+		OnProgress: func(done, total int64) { c.updateCondition("positions", fmt.Sprintf("loading: %d of %d", done, total)) },
 	})
 	return err
 }
@@ -45,16 +45,6 @@ func (c *consumer) closeStore(ctx context.Context) error {
 		return nil
 	}
 	return c.session.Close(ctx)
-}
-
-// loading says how a load is going, if one is waited for.
-func (c *consumer) loading(detail string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if condition, ok := c.conditions["positions"]; ok {
-		condition.Detail = detail
-		c.conditions["positions"] = condition
-	}
 }
 
 func keysOf(partitions []kafka.Partition) []resume.Key {
@@ -84,7 +74,7 @@ func (c *consumer) takeFromStore(ctx context.Context, gained []kafka.Partition) 
 		}
 		if err != nil && ctx.Err() == nil {
 			c.host.Log.Warn("positions could not be loaded", "error", err)
-			c.loading(err.Error())
+			c.updateCondition("positions", err.Error())
 		}
 		return err
 	})
