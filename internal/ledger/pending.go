@@ -31,6 +31,7 @@ type Pending[T any] struct {
 	round   chan struct{}         // closed when a commit has taken what it could
 	units   map[*ack.Handle]*unit // by join, since the last commit
 	closed  bool
+	begun   bool // a commit is under way, or has been asked for
 
 	// The committer's own.
 	taken, spare []output[T]
@@ -77,7 +78,8 @@ func (p *Pending[T]) Add(ctx context.Context, v T, size int, h *ack.Handle) {
 	p.load.Records++
 	p.load.Bytes += int64(size)
 	full := p.load.Records-p.floor.Records > p.host.Budget.Records || p.load.Bytes-p.floor.Bytes > p.host.Budget.Bytes
-	round, early := p.round, p.Streaming && len(p.outputs) == p.backlog()
+	round, early := p.round, p.Streaming && !p.begun && len(p.outputs) >= p.backlog()
+	p.begun = p.begun || early
 	p.mu.Unlock()
 	if early {
 		p.ledger.Hurry()
@@ -144,7 +146,7 @@ func (p *Pending[T]) backlog() int { return int(max(p.host.Budget.Records/8, 1))
 func (p *Pending[T]) take() {
 	p.mu.Lock()
 	added := p.outputs
-	p.outputs = p.spare
+	p.outputs, p.begun = p.spare, true
 	clear(p.units)
 	p.mu.Unlock()
 	p.taken = append(p.taken, added...)
@@ -213,7 +215,7 @@ func (p *Pending[T]) keep(outputs []output[T], written bool) {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.outputs = slices.Insert(p.outputs, 0, kept...)
+	p.outputs, p.begun = slices.Insert(p.outputs, 0, kept...), len(kept) >= p.backlog()/2 // those are no sign of a backlog
 	p.load.Records, p.load.Bytes = p.load.Records-gone.Records, p.load.Bytes-gone.Bytes
 	if written {
 		p.floor = left // it may be waiting for outputs that are still to be added
