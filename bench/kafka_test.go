@@ -152,8 +152,8 @@ func BenchmarkKeyedTrivial(b *testing.B) {
 	compare(b, in.records, 0, in.consumeBare(), in.keyedWeir(64, 0))
 }
 
-// zipf draws one of 10,000 keys, the k-th about as often as 1/sqrt(k).
-func zipf(r *rand.Rand) int { return int(10_000 * math.Pow(r.Float64(), 2)) }
+// zipf draws one of 10,000 keys, the k-th as often as 1/sqrt(k): the sum of those up to k is close to 2*sqrt(k+0.5)-1.46.
+func zipf(r *rand.Rand) int { return int(math.Pow((r.Float64()*198.5+1.46)/2, 2) + 0.5) }
 
 const (
 	slowWorkers = 1000
@@ -165,7 +165,7 @@ func (in input) ideal() time.Duration {
 }
 
 func BenchmarkKeyedSlow(b *testing.B) {
-	skewed := usual(200_000)
+	skewed := usual(80_000)
 	skewed.key = zipf
 	for name, s := range map[string]shape{"uniform": usual(300_000), "zipf": skewed} {
 		b.Run(name, func(b *testing.B) {
