@@ -109,7 +109,7 @@ func TestTheCheckerCatchesPlantedBugs(t *testing.T) {
 		fault              func(*round)
 		want               error
 	}{
-		"an early ack": {modes[0], "sink/writer.go", "o.record.Topic = w.target.topic", "o.record.Topic = w.target.topic; _ = m.Ack()", killWithOutputsHeld, ErrLost},
+		"an early ack": {modes[0], "sink/writer.go", "o.message, o.record.Context = m, o", "o.message, o.record.Context = m, o; _ = m.Ack()", killWithOutputsHeld, ErrLost},
 		"a wrong gap map": {modes[0], "ack/gapmap.go", "p.add(p.End()+gap, p.End()+gap+run)", "p.add(p.End(), p.End()+gap+run)", func(r *round) {
 			var backlog []*kgo.Record // of one key: ten seconds of work, which the other keys pass
 			for i := range 1000 {

@@ -121,8 +121,14 @@ func (r *round) positions() map[int32]int64 {
 			}
 		}
 	case "share":
+		// The start offset that the coordinator stores trails by one acknowledgement. Its lag does not.
+		ends := r.Ends(r.from)
 		described, _ := r.Admin.DescribeShareGroupOffsets(r.Context(), r.group) // an error shows as lag
-		described[r.group].Offsets.Each(func(o kadm.ShareOffset) { positions[o.Partition] = o.StartOffset })
+		described[r.group].Offsets.Each(func(o kadm.ShareOffset) {
+			if positions[o.Partition] = o.StartOffset; o.Lag >= 0 {
+				positions[o.Partition] = max(o.StartOffset, ends[o.Partition]-o.Lag)
+			}
+		})
 	default:
 		positions = r.Committed(r.group, r.from)
 	}
