@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -190,6 +191,21 @@ func TestShareHeldRecordDoesNotHoldUpItsClientsOtherPartitions(t *testing.T) {
 		require.NoError(t, in.First(i + 1)[i].Ack())
 	}
 	q.requireFirstDeliveriesOnly()
+}
+
+// The backlog makes polls grow, so the member that holds the record is replaced. It keeps its partitions until it leaves.
+func TestShareHeldRecordOfAReplacedMemberHoldsUpNoPartition(t *testing.T) {
+	q := newWorkQueue(t, longLock, 8, 300)
+	var held atomic.Bool
+	var done atomic.Int64
+	q.start(8, func(ctx context.Context, _ *kgo.Record) error {
+		if !held.Swap(true) {
+			<-ctx.Done()
+		}
+		done.Add(1)
+		return nil
+	}, stream.MaxAge(0))
+	kafkatest.Eventually(t, "all the others are done", func() bool { return done.Load() >= 8*300-1 })
 }
 
 func TestShareCallLongerThanTheLockRunsOnce(t *testing.T) {

@@ -47,7 +47,7 @@ func (q *queue) steer(ctx context.Context) {
 		if span := time.Since(began); span >= sampleSpan {
 			began = began.Add(span)
 			if s := q.takeSample(span); settleIn(members) {
-				s.stalled = stalled(slices.DeleteFunc(members, func(m *member) bool { return m.course != staying }), soon)
+				s.stalled = stalled(members, soon) // those that are leaving too: they keep their partitions till then
 				p.learn(s)
 				q.muster(ctx, p)
 			}
