@@ -58,6 +58,8 @@ func (p *producer) open(ctx context.Context, construct func(...kgo.Opt) (*kgo.Cl
 	}
 	defaults := []kgo.Opt{
 		kgo.ProducerLinger(0), // records still gather while a request is under way
+		// The probe has shown that TLS and SASL are right. This client has yet to see that, and would blame them for a cut.
+		kgo.AlwaysRetryEOF(),
 		// The bounds for sources that keep no budget.
 		kgo.MaxBufferedRecords(int(p.host.Budget.Records)),
 		kgo.MaxBufferedBytes(int(max(p.host.Budget.Bytes, maxRecordBytes))),

@@ -129,6 +129,21 @@ func TestStopDuringAnOutageLeavesUnconfirmedRecords(t *testing.T) {
 	require.Empty(t, r.letters())
 }
 
+func TestConnectionsCutBeforeTheFirstWriteAreWaitedOut(t *testing.T) {
+	t.Parallel()
+	r := newRoute(t, kafkatest.New(t))
+	r.put(numbers(1)...)
+	proxy := r.Proxy()
+	var trap *kafkatest.Trap
+	records := stream.Map(r.input(), func(_ context.Context, record *kgo.Record) (*kgo.Record, error) {
+		trap = proxy.Drop(kafkatest.Request, kmsg.ApiVersions, 3)
+		return record, nil
+	})
+	require.NoError(t, stream.To(records, sink.Records(r.to, sink.Conn(proxy.Conn()...))).Run(r.Context()))
+	require.Equal(t, 3, trap.Caught())
+	require.Equal(t, contents(numbers(1)...), contents(r.Read(r.to)...))
+}
+
 func TestKeylessRecordForACompactedTopicFailsAlone(t *testing.T) {
 	t.Parallel()
 	r, records := newRoute(t, kafkatest.New(t), "cleanup.policy=compact"), numbers(5)
