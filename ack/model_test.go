@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir/ack"
+	"github.com/weir/weir/internal/chans"
 )
 
 // A model follows a tracker with one entry for each record, and no cleverness.
@@ -160,7 +161,7 @@ func (m *model) check(t *testing.T) {
 		require.Equal(t, unsettled[0], got.Oldest)
 	}
 	if m.quiet != nil {
-		require.Equal(t, open == 0, isClosed(m.quiet))
+		require.Equal(t, open == 0, chans.Closed(m.quiet))
 	}
 	if m.ended {
 		open = 0

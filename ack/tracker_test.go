@@ -27,15 +27,6 @@ func sequence(n int) []int64 {
 	return offsets
 }
 
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
 func TestThePositionIsUnknownUntilARecordArrives(t *testing.T) {
 	tracker := newTracker(ack.Position{Offset: -1})
 	require.Equal(t, ack.Position{Offset: -1}, tracker.Position())

@@ -210,12 +210,3 @@ func signal(c chan<- struct{}) {
 	default:
 	}
 }
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}

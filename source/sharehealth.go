@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/health"
+	"github.com/weir/weir/internal/chans"
 	"github.com/weir/weir/internal/kafka"
 )
 
@@ -26,7 +27,7 @@ func (q *queue) onAcks(_ *kgo.Client, results kgo.ShareAckResults) {
 		q.refusals.Add(1)
 		q.host.Log.Warn("the broker did not take some acknowledgements, so their records may be delivered again",
 			"topic", r.Topic, "partition", r.Partition, "error", r.Err)
-		if isClosed(q.stopping) {
+		if chans.Closed(q.stopping) {
 			q.noteUnsent(fmt.Errorf("%v: %w", kafka.Partition{Topic: r.Topic, Partition: r.Partition}, r.Err))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/weir/weir/internal/chans"
 	"github.com/weir/weir/internal/kafka"
 )
 
@@ -103,7 +104,7 @@ func (m *member) run(ctx context.Context) {
 	m.client.Shut(q.lastChance)
 	late := m.takeArrived() // of a fetch that outlasted awaitFetch; the client has released them
 	q.noteTaken(len(late), 0)
-	q.noteFinished(0, late, isClosed(q.taken))
+	q.noteFinished(0, late, chans.Closed(q.taken))
 }
 
 // poll waits for records, which come by way of OnFetchRecordBuffered. The member must hold none.
@@ -174,8 +175,8 @@ func (m *member) tend(stop <-chan struct{}) bool {
 // review gives the records the statuses that are due, and reports whether there were any.
 func (m *member) review(final bool) (marked bool) {
 	q, in := m.queue, &m.round
-	in.now, in.final, in.stopped = time.Now(), final, isClosed(q.taken)
-	in.stopping, in.backingOff = isClosed(q.stopping) && !in.stopped, false
+	in.now, in.final, in.stopped = time.Now(), final, chans.Closed(q.taken)
+	in.stopping, in.backingOff = chans.Closed(q.stopping) && !in.stopped, false
 	if in.renew = in.now.After(m.renewAt); in.renew {
 		m.renewAt = in.now.Add(m.renewEvery)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/health"
+	"github.com/weir/weir/internal/chans"
 )
 
 // With the default drain limit, these keep a stop under 30 s.
@@ -28,14 +29,14 @@ func (r *run) execute(ctx context.Context) error {
 	if ctx.Err() != nil {
 		r.drain()
 	}
-	if r.err() == nil && !isClosed(r.draining) {
+	if r.err() == nil && !chans.Closed(r.draining) {
 		closers = r.open(ctx)
 	}
-	if r.err() == nil && !isClosed(r.draining) {
+	if r.err() == nil && !chans.Closed(r.draining) {
 		r.advance(health.Running)
 		r.work(ctx)
 	}
-	stopped, cutShort := isClosed(r.draining), isClosed(r.aborted)
+	stopped, cutShort := chans.Closed(r.draining), chans.Closed(r.aborted)
 	r.advance(health.Draining)
 	closing, cancel := r.closingContext(cutShort)
 	defer cancel()
@@ -72,7 +73,7 @@ func (r *run) open(ctx context.Context) (closers []func(context.Context) error) 
 	for _, p := range slices.Backward(r.parts) {
 		var closer func(context.Context) error
 		err := supervise(opening, r.Drain+cancelGrace, func() (err error) { closer, err = p.open(opening); return err })
-		if err != nil && (!isClosed(r.draining) || errors.Is(err, ErrAbandoned)) {
+		if err != nil && (!chans.Closed(r.draining) || errors.Is(err, ErrAbandoned)) {
 			r.note(fmt.Errorf("stream: opening %q: %w", p.name, err))
 		}
 		if err != nil {
@@ -180,7 +181,7 @@ func (r *run) work(ctx context.Context) {
 func (r *run) announce(event chan struct{}) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if isClosed(event) {
+	if chans.Closed(event) {
 		return false
 	}
 	close(event)
@@ -235,13 +236,4 @@ func (r *run) abandoned() error {
 		return ErrAbandoned
 	}
 	return errors.Join(errs...)
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/ack"
+	"github.com/weir/weir/internal/chans"
 )
 
 // A stage is one operator, source or sink in one run. Every call into user code goes through ask or try.
@@ -268,7 +269,7 @@ func call[T, U any](s *stage, w *watch, fn func(context.Context, T) (U, error), 
 // crashed stops the pipeline for a call that did not return.
 func (s *stage) crashed(h *ack.Handle, value any) {
 	exited := value == nil
-	if exited && isClosed(s.run.aborted) { // an outlet further up the stack sees it too
+	if exited && chans.Closed(s.run.aborted) { // an outlet further up the stack sees it too
 		return
 	}
 	if exited {

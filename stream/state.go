@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/ack"
+	"github.com/weir/weir/internal/chans"
 	"github.com/weir/weir/internal/host"
 )
 
@@ -89,7 +90,7 @@ func Reduce[T, A any](s Stream[T], fn func(A, T) (A, error), opts ...Option) Str
 		var inputs []*ack.Handle
 		in.end = func() {
 			lost := slices.ContainsFunc(inputs, func(h *ack.Handle) bool { return !allLive(h) })
-			if h := ack.Join(inputs); st.halted.Load() || isClosed(st.run.draining) {
+			if h := ack.Join(inputs); st.halted.Load() || chans.Closed(st.run.draining) {
 				h.Release()
 			} else if lost {
 				st.stop(h, newFailure(st, h, errLostInput, 1))
