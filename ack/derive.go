@@ -19,7 +19,7 @@ func (h *Handle) Fork(n int) (*Block, bool) {
 		Block
 		parent [1]*Handle
 	}{parent: [1]*Handle{h}}
-	fork.init(h.block.epoch, n, started)
+	fork.fill(h.block.epoch, n, started)
 	fork.parents, fork.span, fork.weight = fork.parent[:], h.block.span, h.block.weight
 	return &fork.Block, true
 }
@@ -38,7 +38,7 @@ func Join(members []*Handle) *Handle {
 		return nil
 	}
 	join := &Block{parents: parents}
-	join.init(parents[0].block.epoch, 1, started)
+	join.fill(parents[0].block.epoch, 1, started)
 	join.weight = 0
 	mixed := false
 	for _, parent := range parents {
@@ -71,7 +71,7 @@ func (h *Handle) Split() bool {
 	}
 	h.block.unwatch()
 	for _, member := range h.block.parents {
-		member.state.Store(started)
+		member.move(passed, unfinished, started)
 	}
 	return true
 }

@@ -81,7 +81,7 @@ func (e *Epoch) root() *Epoch {
 // a call is abandoned, must be delivered again too.
 func (e *Epoch) Handle(origin Origin, done func(outcome error)) *Handle {
 	s := &single{from: origin, done: done}
-	s.init(e, 1, waiting)
+	s.fill(e, 1, waiting)
 	s.owner = s
 	return s.At(0)
 }

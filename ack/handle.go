@@ -18,33 +18,26 @@ var (
 	errNoReason = errors.New("ack: nacked without a reason")
 )
 
-// The states of a handle. It is open below passed, and final above.
-const (
-	waiting uint32 = iota
-	started
-	passed // forked or joined: the derived handles decide
-	acked
-	unfinished // nacked or released
-)
-
 // A Handle settles one value. Its methods are safe from any goroutine. A nil Handle stands for a value that nobody
 // tracks: it is always live, and settling it does nothing.
 type Handle struct {
 	block *Block
-	state atomic.Uint32
-	delta uint32 // in a tracker's block, the offset less the block's first
+	word  atomic.Uint32 // its state and marks
+	delta uint32        // in a tracker's block, the offset less the block's first
 }
 
 // A Block is a run of handles that were made together. A nil Block holds nil handles.
 type Block struct {
 	epoch   *Epoch
 	handles []Handle
-	open    atomic.Int32
+	last    int // the index of the awaited handle, which only the goroutine that counts it may use
+	settled atomic.Bool
 	outcome atomic.Pointer[error] // nil while all were acked; a nack outranks a release
 	owner   owner
 	parents []*Handle // of a fork or a join
 	span    *span     // set if the parents are of several epochs; epoch is then their root
 	weight  int
+	only    [1]Handle // spares a block of one an allocation
 }
 
 // An owner is whoever issued a block of source handles.
@@ -52,18 +45,6 @@ type owner interface {
 	origin(*Handle) Origin
 	nacked(*Handle)
 	finish(outcome error)
-}
-
-func (b *Block) init(epoch *Epoch, n int, state uint32) {
-	b.epoch, b.weight = epoch, 1
-	b.handles = make([]Handle, n)
-	for i := range b.handles {
-		b.handles[i].block = b
-		if state != waiting {
-			b.handles[i].state.Store(state)
-		}
-	}
-	b.open.Store(int32(n))
 }
 
 // At returns the i-th handle.
@@ -77,14 +58,11 @@ func (b *Block) At(i int) *Handle {
 // Outcome reports whether all the handles have settled and, if so, how: nil if all were acked, else a nack's reason,
 // else [ErrReleased]. A nil Block never settles.
 func (b *Block) Outcome() (settled bool, err error) {
-	if b == nil || b.open.Load() > 0 {
+	if b == nil || !b.settled.Load() {
 		return false, nil
 	}
 	if worst := b.outcome.Load(); worst != nil {
 		return true, *worst
-	}
-	if b.handles[0].state.Load() != acked { // tracked too late to start
-		return true, ErrReleased
 	}
 	return true, nil
 }
@@ -101,23 +79,15 @@ func (o Origin) String() string {
 }
 
 // Ack marks the value as done. It returns [ErrSettled] or [ErrStale] if it had no effect.
-func (h *Handle) Ack() error {
-	if h == nil {
+func (h *Handle) Ack() error { return h.ackOr((*Handle).settle) }
+
+// ackOr is the usual case of an ack. The other cases come as an argument, here and in startOr, because the compiler
+// then inlines the method, which saves a sixth of what a record costs.
+func (h *Handle) ackOr(settle func(*Handle, error) error) error {
+	if h == nil || h.block.span == nil && h.block.epoch.phase.Load() != ended && h.word.CompareAndSwap(started, acked|counted) {
 		return nil
 	}
-	return h.ack()
-}
-
-// ack is settle's usual case, made quick.
-func (h *Handle) ack() error {
-	b := h.block
-	if b.span != nil || b.epoch.phase.Load() == ended || !h.state.CompareAndSwap(started, acked) {
-		return h.settle(nil)
-	}
-	if b.open.Add(-1) == 0 {
-		b.finish()
-	}
-	return nil
+	return settle(h, nil)
 }
 
 // Nack marks the value as failed for good. No position passes it, or counts anything above it as done.
@@ -141,15 +111,16 @@ func (h *Handle) Release() {
 
 // Start records that a call with effects is about to begin for the value, and reports whether it may. A closing
 // tracker waits for the handles that have started and refuses the others.
-func (h *Handle) Start() bool { return h == nil || h.start() }
+func (h *Handle) Start() bool { return h.startOr((*Handle).start) }
+
+func (h *Handle) startOr(start func(*Handle) bool) bool {
+	return h == nil || h.word.Load() == waiting && h.block.epoch.phase.Load() == live && h.word.CompareAndSwap(waiting, started) || start(h)
+}
 
 func (h *Handle) start() bool {
 	// Reading the phase first keeps refusals in order: once Tracker.Close has dropped one record, no later one can
 	// start ahead of its sweep.
-	if h.block.epoch.phase.Load() == live && h.state.Load() == waiting && h.state.CompareAndSwap(waiting, started) {
-		return true
-	}
-	return h.state.Load() == started && h.live()
+	return h.block.epoch.phase.Load() == live && h.move(waiting, waiting, started) || h.state() == started && h.live()
 }
 
 // Live reports whether work on the value can still count: whether any record behind it is of an epoch that goes on,
@@ -165,7 +136,7 @@ func (h *Handle) live() bool {
 		}
 		return false
 	}
-	return h.block.epoch.phase.Load() != ended && h.state.Load() != unfinished
+	return h.block.epoch.phase.Load() != ended && h.state() != unfinished
 }
 
 // Epoch returns the epoch of the records behind the value, or nil if they are of several or untracked.
@@ -221,7 +192,7 @@ func (h *Handle) settle(outcome error) (err error) {
 		outcome, err = ErrReleased, ErrStale
 	}
 	if !h.claim(finalState(outcome)) {
-		if h.block.epoch.phase.Load() != live && h.state.Load() == unfinished {
+		if h.block.epoch.phase.Load() != live && h.state() == unfinished {
 			return ErrStale
 		}
 		return ErrSettled
@@ -232,21 +203,8 @@ func (h *Handle) settle(outcome error) (err error) {
 			source.block.owner.nacked(source)
 		}
 	}
-	h.block.count(outcome)
+	h.count(outcome)
 	return err
-}
-
-// claim moves an open handle to the given state.
-func (h *Handle) claim(to uint32) bool {
-	for {
-		from := h.state.Load()
-		if from >= passed {
-			return false
-		}
-		if h.state.CompareAndSwap(from, to) {
-			return true
-		}
-	}
 }
 
 func finalState(outcome error) uint32 {
@@ -254,16 +212,6 @@ func finalState(outcome error) uint32 {
 		return acked
 	}
 	return unfinished
-}
-
-// count takes one handle's outcome and, after the last, reports the block's to its owner or its parents.
-func (b *Block) count(outcome error) {
-	if outcome != nil {
-		b.note(outcome)
-	}
-	if b.open.Add(-1) == 0 {
-		b.finish()
-	}
 }
 
 func (b *Block) note(outcome error) {
@@ -274,7 +222,9 @@ func (b *Block) note(outcome error) {
 	}
 }
 
+// finish reports the block's outcome to its owner or its parents.
 func (b *Block) finish() {
+	b.settled.Store(true)
 	var outcome error
 	if worst := b.outcome.Load(); worst != nil {
 		outcome = *worst
@@ -288,7 +238,7 @@ func (b *Block) finish() {
 		if parent.block.epoch.phase.Load() == ended {
 			outcome = ErrReleased
 		}
-		parent.state.Store(finalState(outcome))
-		parent.block.count(outcome)
+		parent.move(passed, unfinished, finalState(outcome))
+		parent.count(outcome)
 	}
 }

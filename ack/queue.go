@@ -13,7 +13,7 @@ func (h *Handle) Result() (settled, wasAcked bool) {
 	if h == nil {
 		return false, false
 	}
-	state := h.state.Load()
+	state := h.state()
 	return state >= acked, state == acked
 }
 
@@ -21,6 +21,6 @@ func (h *Handle) Result() (settled, wasAcked bool) {
 // passes over it. It still gets their outcome, which its source must disregard.
 func (h *Handle) Withdraw() {
 	if h != nil {
-		h.state.CompareAndSwap(passed, unfinished)
+		h.move(passed, passed, unfinished)
 	}
 }

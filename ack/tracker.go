@@ -61,7 +61,7 @@ func (t *Tracker) Epoch() *Epoch { return t.epoch }
 // [Tracker.Next]. Leave out those that the stored position covers. The payload may be nil.
 func (t *Tracker) Track(offsets []int64, payload Payload) *Block {
 	r := &run{tracker: t, base: offsets[0], received: time.Now(), payload: payload, charged: len(offsets)}
-	r.init(t.epoch, len(offsets), waiting)
+	r.fill(t.epoch, len(offsets), waiting)
 	r.owner = r
 	for i, offset := range offsets {
 		r.handles[i].delta = uint32(offset - r.base)
@@ -76,9 +76,10 @@ func (t *Tracker) Track(offsets []int64, payload Payload) *Block {
 		return &r.Block
 	}
 	for i := range r.handles { // too late: they can never start
-		r.handles[i].state.Store(unfinished)
+		r.handles[i].word.Store(unfinished | counted)
 	}
-	r.open.Store(0)
+	r.note(ErrReleased)
+	r.settled.Store(true)
 	r.release(0)
 	return &r.Block
 }
@@ -111,7 +112,7 @@ func (t *Tracker) Position() Position {
 	at := int64(0)
 	for r := t.runs.next; r != &t.runs; r = r.next {
 		for i := range r.handles {
-			if h := &r.handles[i]; h.state.Load() != acked {
+			if h := &r.handles[i]; h.state() != acked {
 				offset := r.base + int64(h.delta)
 				done(at, offset)
 				at = offset + 1
@@ -140,10 +141,10 @@ func (t *Tracker) Unsettled() Unsettled {
 	var u Unsettled
 	over := t.epoch.Ended()
 	for r := t.runs.next; r != &t.runs; r = r.next {
-		r.release(int(r.open.Load()))
+		r.release(r.uncounted())
 		for i := range r.handles {
 			h := &r.handles[i]
-			if state := h.state.Load(); state < acked || over && state != acked {
+			if state := h.state(); state < acked || over && state != acked {
 				if u.Count++; u.Count == 1 {
 					u.Oldest, u.Received = r.base+int64(h.delta), r.received
 				}
@@ -171,8 +172,8 @@ func (t *Tracker) Close() <-chan struct{} {
 	t.mu.Unlock()
 	for _, r := range runs {
 		for i := range r.handles {
-			if r.handles[i].state.CompareAndSwap(waiting, unfinished) {
-				r.count(ErrReleased)
+			if h := &r.handles[i]; h.move(waiting, waiting, unfinished) {
+				h.count(ErrReleased)
 			}
 		}
 	}
