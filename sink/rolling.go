@@ -40,13 +40,13 @@ type rollingWriter[T any] struct {
 	record kgo.Record
 }
 
-// TakeValue implements host.Taker.
-func (w *rollingWriter[T]) TakeValue(ctx context.Context, v T) error {
+func (w *rollingWriter[T]) Write(ctx context.Context, m stream.Message[T]) error {
 	r := &w.record
-	span, err := w.fill(ctx, v, r)
+	span, err := w.fill(ctx, m.Value, r)
 	if err == nil {
 		span.End(nil, nil)
 		w.txn.pending.Add(ctx, draft{&w.target, r.Key, r.Value, r.Headers}, kafka.Size(r), ack.FromContext(ctx))
+		_ = m.Ack()
 	}
 	r.Key, r.Value, r.Headers = nil, nil, nil
 	return err

@@ -164,6 +164,9 @@ func (w *writer[T]) confirmed(r *kgo.Record, err error) {
 	}
 }
 
+// Trusted implements host.Trusted.
+func (*writer[T]) Trusted() {}
+
 // Flush has nothing to do: the client sends what it has without being asked.
 func (w *writer[T]) Flush(context.Context) error { return nil }
 

@@ -108,49 +108,45 @@ func newBatcher[T any, K comparable](s *stage, w *watch, spec batching[T, K], em
 
 func (b *batcher[T, K]) held() int { return b.records }
 
-func (b *batcher[T, K]) adder() func(T, *ack.Handle) {
-	if b.key != nil || b.size != nil {
-		return b.add
-	}
-	return func(v T, h *ack.Handle) {
-		// An untracked value that neither begins nor ends its batch needs nothing else.
-		if to := b.latest; h == nil && to != nil && to.handles == nil && to.size+1 < b.limit && to.size < cap(to.values) {
-			to.values = append(to.values, v)
-			to.size, to.records, b.records = to.size+1, to.records+1, b.records+1
-		} else {
-			b.add(v, h)
+func (b *batcher[T, K]) add(chunk []item[T], i *int) {
+	for *i < len(chunk) {
+		var key K
+		size, n, ok := 1, 1, true
+		switch it := &chunk[*i]; {
+		case b.key != nil:
+			key, ok = ask(b.stage, b.watch, b.key, it.value, it.handle)
+		case b.size != nil:
+			size, ok = ask(b.stage, b.watch, b.size, it.value, it.handle)
+		default: // as many as fit go in at once
+			n = max(1, min(len(chunk)-*i, b.limit-b.records, int(b.stage.run.Budget.Records)-b.records))
+			size = n
 		}
+		if ok {
+			b.put(key, chunk[*i:*i+n], size)
+		}
+		*i += n
 	}
 }
 
-func (b *batcher[T, K]) add(v T, h *ack.Handle) {
-	var key K
-	size, ok := 1, true
-	if b.key != nil {
-		key, ok = ask(b.stage, b.watch, b.key, v, h)
-	} else if b.size != nil {
-		size, ok = ask(b.stage, b.watch, b.size, v, h)
-	}
-	if !ok {
-		return
-	}
-	to := b.latest
-	if to == nil || b.key != nil && to.key != key {
-		to = b.batchFor(key)
-	}
+// put adds items of the given size in all to the key's batch.
+func (b *batcher[T, K]) put(key K, items []item[T], size int) {
+	to := b.batchFor(key)
 	if len(to.values) > 0 && size > b.limit-to.size {
 		b.close(to)
 		to = b.batchFor(key)
 	}
-	if h != nil && to.handles == nil {
-		to.handles = make([]*ack.Handle, len(to.values), cap(to.values))
+	values, handles, records := to.values, to.handles, 0
+	for _, it := range items {
+		if it.handle != nil && handles == nil {
+			handles = make([]*ack.Handle, len(values), cap(values))
+		}
+		if values = append(values, it.value); handles != nil {
+			handles = append(handles, it.handle)
+		}
+		records += it.handle.Weight()
 	}
-	if to.values = append(to.values, v); to.handles != nil {
-		to.handles = append(to.handles, h)
-	}
-	to.size += size
-	to.records += h.Weight()
-	b.records += h.Weight()
+	to.values, to.handles, to.size = values, handles, to.size+size
+	to.records, b.records = to.records+records, b.records+records
 	if to.size >= b.limit {
 		b.close(to)
 	} else if int64(b.records) >= b.stage.run.Budget.Records { // the bound for sources that keep no budget
@@ -159,13 +155,17 @@ func (b *batcher[T, K]) add(v T, h *ack.Handle) {
 }
 
 func (b *batcher[T, K]) batchFor(key K) *batch[T, K] {
+	if b.latest != nil && b.latest.key == key {
+		return b.latest
+	}
 	if b.latest = b.open[key]; b.latest == nil {
 		b.latest = &batch[T, K]{key: key, due: time.Now().Add(b.maxWait)}
+		b.latest.place = b.byAge.PushBack(b.latest)
 		if b.key == nil {
 			b.latest.values = make([]T, 0, b.lastLen)
+		} else {
+			b.open[key] = b.latest
 		}
-		b.latest.place = b.byAge.PushBack(b.latest)
-		b.open[key] = b.latest
 	}
 	return b.latest
 }

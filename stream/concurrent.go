@@ -51,36 +51,39 @@ func concurrently[T, U any](s Stream[T], k kind, workers int, ordered bool, hash
 		p := newPool(st, in.after(st), workers, fn)
 		st.finishing.Store(ordered && !st.pure)
 		if p.ordered = ordered; hash != nil {
-			p.busy = map[uint64]*deque[job[T]]{}
+			p.keys.busy = map[uint64]*deque[job[T]]{}
 		}
 		feedPool(p, in, hash)
-		return p.out
+		return p.results.out
 	}}
 }
 
+//go:noinline
 func feedPool[T, U any](p *pool[T, U], in *outlet[T], hash func(T) uint64) {
 	var jobs []job[T]
-	add := func(v T, h *ack.Handle) {
-		j, ok := job[T]{item: item[T]{v, h}}, true
-		if hash != nil {
-			j.key, ok = ask(p.stage, in.watch, hash, v, h)
-		}
-		if ok {
-			jobs = append(jobs, j)
-		}
-	}
 	submit := func() {
 		p.submit(in.watch, jobs)
 		clear(jobs)
 		jobs = jobs[:0]
 	}
+	add := func(v T, h *ack.Handle) {
+		if hash == nil {
+			jobs = append(jobs, job[T]{item: item[T]{v, h}})
+		} else if key, ok := ask(p.stage, in.watch, hash, v, h); ok {
+			jobs = append(jobs, job[T]{item: item[T]{v, h}, key: key})
+		}
+	}
 	in.end = p.close
 	in.emit = func(v T, h *ack.Handle) { add(v, h); submit() }
 	in.emitAll = func(values []T, handles *ack.Block) {
 		defer submit() // after a panic too, for the values before it
-		for i := range values {
-			in.index = i
-			add(values[i], handles.At(i))
+		for i, v := range values {
+			if hash == nil {
+				jobs = append(jobs, job[T]{item: item[T]{v, handles.At(i)}})
+			} else {
+				in.index = i
+				add(v, handles.At(i))
+			}
 		}
 	}
 }

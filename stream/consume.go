@@ -13,21 +13,24 @@ import (
 func Each[T any](fn func(context.Context, T) error, opts ...Option) Sink[T] {
 	return Sink[T]{func(in *outlet[T]) {
 		st := newStage(in.flow, kind{name: "each", sink: true, missing: fn == nil}, opts)
-		in.end, in.emit = func() {}, callAndAck(st, in.watch, fn)
+		in.end, in.emit = func() {}, callEach(st, in.watch, fn, true)
 	}}
 }
 
-func callAndAck[T any](st *stage, w *watch, fn func(context.Context, T) error) func(T, *ack.Handle) {
+// callEach returns the last step of a sink. Unless it acks, a call that succeeds takes over the handle.
+//
+//go:noinline
+func callEach[T any](st *stage, w *watch, fn func(context.Context, T) error, acks bool) func(T, *ack.Handle) {
 	again := noResult(fn)
 	return func(v T, h *ack.Handle) {
 		err, ok := errNotTried, true
-		if ctx := st.begin(w, h); ctx != nil {
-			err = fn(ctx, v)
+		if st.beginUntracked(w, h) || st.begin(w, h) {
+			err = fn(h.Context(st.run.ctx), v)
 		}
 		if err != nil {
 			_, ok = persist(st, w, again, v, h, err)
 		}
-		if ok {
+		if ok && acks {
 			done(h)
 		}
 	}
@@ -86,7 +89,7 @@ func ToChan[T any](messages chan<- Message[T], opts ...Option) Sink[T] {
 			}
 			select {
 			case messages <- m:
-				d.restartAge(m)
+				d.receipts.restartAge(m.receipt)
 			case <-st.ctx.Done():
 				m.release()
 			case <-ctx.Done():

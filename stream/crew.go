@@ -28,11 +28,11 @@ type crew struct {
 
 func (c *crew) init(mu *sync.Mutex, workers int) { c.wake.L, c.awake = mu, workers }
 
-// call asks for one more worker, unless one is on its way.
+// canCall is false if no worker is idle, or one is on its way.
+func (c *crew) canCall() bool { return c.idle > 0 && !c.called && (c.standing == 0 || c.awake == 0) }
+
+// call asks for one more worker.
 func (c *crew) call() {
-	if c.idle == 0 || c.called || c.standing > 0 && c.awake > 0 {
-		return
-	}
 	if c.called, c.calls = true, 0; c.awake > 0 {
 		c.markedAt = time.Now()
 	}

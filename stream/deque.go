@@ -1,5 +1,7 @@
 package stream
 
+import "math/bits"
+
 // A deque is a first-in, first-out ring that grows as needed. The zero value is empty.
 type deque[T any] struct {
 	ring      []T // its length is a power of two
@@ -15,14 +17,15 @@ func (d *deque[T]) length() int {
 
 func (d *deque[T]) at(i int) *T { return &d.ring[(d.head+i)&(len(d.ring)-1)] }
 
-func (d *deque[T]) push(v T) {
-	if d.len == len(d.ring) {
-		ring := make([]T, max(2*d.len, 4))
+func (d *deque[T]) push(values ...T) {
+	if d.len+len(values) > len(d.ring) {
+		ring := make([]T, max(1<<bits.Len(uint(d.len+len(values)-1)), 4))
 		copy(ring[copy(ring, d.ring[d.head:]):], d.ring[:d.head])
 		d.ring, d.head = ring, 0
 	}
-	*d.at(d.len) = v
-	d.len++
+	n := copy(d.ring[(d.head+d.len)&(len(d.ring)-1):], values)
+	copy(d.ring, values[n:])
+	d.len += len(values)
 }
 
 func (d *deque[T]) pop() (v T) {

@@ -3,8 +3,6 @@ package stream
 import (
 	"context"
 	"errors"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,15 +24,17 @@ type desk[T any] struct {
 	// opened, if set, is called once there is a writer, before any value.
 	opened func()
 
-	// open counts the values taken and not dealt with, and one more until the input ends.
-	open    atomic.Int64
-	ending  atomic.Bool
-	settled chan struct{} // closed when open reaches 0
-	dirty   bool          // there has been a write since the last flush
+	// The input counts as one value more, which is finished when it ends. The counters are apart because two goroutines
+	// are busy with them.
+	taken    atomic.Int64
+	_        [64]byte
+	finished atomic.Int64
+	ending   atomic.Bool
+	settled  chan struct{} // closed when all are finished
+	_        [64]byte
 
-	page  []receipt[T] // what is left of the newest page
-	mu    sync.Mutex
-	pages []*page[T]
+	dirty    bool // there has been a write since the last flush
+	receipts receipts[T]
 }
 
 // A parcel is a value with the history of its attempts.
@@ -43,29 +43,8 @@ type parcel[T any] struct {
 	retry *retry
 }
 
-// Receipts come in pages, so that a message costs no allocation and takes no lock.
-type page[T any] [64]receipt[T]
-
-type receipt[T any] struct {
-	handle atomic.Pointer[ack.Handle]      // nil before it is issued, and claimed after it is settled
-	ctx    atomic.Pointer[context.Context] // the interceptor's, if there is one
-	parcel parcel[T]
-	seen   time.Time // when the watchdog first saw it
-}
-
-// Stand-ins for a receipt's handle.
-var untracked, claimed = new(ack.Handle), new(ack.Handle)
-
-func (r *receipt[T]) claim() (p parcel[T], ok bool) {
-	if r.handle.Swap(claimed) == claimed {
-		return p, false
-	}
-	p, r.parcel = r.parcel, p
-	return p, true
-}
-
+//go:noinline
 func newDesk[T any](s *stage, in *outlet[T]) *desk[T] {
-	r := s.run
 	d := &desk[T]{stage: s, watch: in.watch, settled: make(chan struct{})}
 	d.write = func(ctx context.Context, m Message[T]) (struct{}, error) { return struct{}{}, d.writer.Write(ctx, m) }
 	if s.interceptor != nil {
@@ -75,41 +54,75 @@ func newDesk[T any](s *stage, in *outlet[T]) *desk[T] {
 			return write(ctx, m)
 		}
 	}
-	d.open.Store(1)
+	d.taken.Store(1)
 	s.tally.backlogs = append(s.tally.backlogs, d.backlog)
 	s.sweep = d.sweep
 	if s.unwatched {
-		in.emit = func(v T, h *ack.Handle) { d.open.Add(1); d.deliver(parcel[T]{value: v}, h) }
-		in.end = func() { d.flush(); d.ending.Store(true); d.finish() }
-		d.opened = func() {
-			if taker, ok := d.writer.(host.Taker[T]); ok {
-				in.emit = callAndAck(s, in.watch, taker.TakeValue)
-			}
-		}
-		r.addLane(d.awaitSettled)
-		return d
+		d.takeInPlace(in)
+	} else {
+		d.takeFromQueue(in)
 	}
-	r.dog.desks = append(r.dog.desks, d.report)
-	d.queue = newQueue[parcel[T]](r, 1)
-	in.emit = func(v T, h *ack.Handle) { d.open.Add(1); d.queue.push(in.watch, parcel[T]{value: v}, h) }
-	in.end = func() { d.ending.Store(true); d.queue.nudge(); d.finish() }
-	out := d.queue.outlet(in.flow)
-	d.watch, out.emit, out.end = out.watch, d.deliver, func() {}
-	d.queue.pause = func(bool) time.Time {
-		if d.ending.Load() && d.queue.empty() || r.MustEmit(int(d.open.Load())) {
+	return d
+}
+
+// takeInPlace has the values written on the goroutine that they come on.
+//
+//go:noinline
+func (d *desk[T]) takeInPlace(in *outlet[T]) {
+	in.emit = func(v T, h *ack.Handle) { d.taken.Add(1); d.deliver(parcel[T]{value: v}, h) }
+	in.end = func() { d.flush(); d.ending.Store(true); d.finish() }
+	d.opened = func() {
+		if _, trusted := d.writer.(host.Trusted); trusted {
+			in.emit = callEach(d.stage, d.watch, d.entrust, false)
+		}
+	}
+	in.run.addLane(d.awaitSettled)
+}
+
+// entrust writes a message that has no receipt.
+func (d *desk[T]) entrust(ctx context.Context, v T) error {
+	err := d.writer.Write(ctx, Message[T]{Value: v, handle: d.watch.ownHandle, desk: d})
+	if err == nil {
+		d.taken.Add(1)
+	}
+	return err
+}
+
+// takeFromQueue has the values written on a goroutine of the desk's own.
+//
+//go:noinline
+func (d *desk[T]) takeFromQueue(in *outlet[T]) {
+	r, q := in.run, newQueue[parcel[T]](in.run, 1)
+	var parcels []parcel[T]
+	in.emit = func(v T, h *ack.Handle) { d.taken.Add(1); q.push(in.watch, parcel[T]{value: v}, h) }
+	in.emitAll = func(values []T, handles *ack.Block) {
+		for _, v := range values {
+			parcels = append(parcels, parcel[T]{value: v})
+		}
+		d.taken.Add(int64(len(values)))
+		q.pushAll(in.watch, parcels, handles)
+		clear(parcels)
+		parcels = parcels[:0]
+	}
+	in.end = func() { d.ending.Store(true); q.nudge(); d.finish() }
+	out := q.outlet(in.flow)
+	d.queue, d.watch, out.emit, out.end = q, out.watch, d.deliver, func() {}
+	q.pause = func(bool) time.Time {
+		if d.ending.Load() && q.empty() || r.MustEmit(d.backlog()+1) {
 			d.flush()
 		}
 		return time.Time{}
 	}
-	r.OnNudge(d.queue.nudge)
-	return d
+	r.dog.desks = append(r.dog.desks, d.report)
+	r.OnNudge(q.nudge)
 }
 
 func (d *desk[T]) backlog() int {
-	if d.ending.Load() {
-		return int(d.open.Load())
+	open := d.taken.Load() - d.finished.Load()
+	if !d.ending.Load() {
+		open--
 	}
-	return max(0, int(d.open.Load())-1)
+	return int(max(0, open))
 }
 
 func (d *desk[T]) awaitSettled() {
@@ -126,7 +139,8 @@ func (d *desk[T]) deliver(p parcel[T], h *ack.Handle) {
 		d.beforeWrite(d.watch)
 	}
 	for s.admit(d.watch, h) {
-		m := d.issue(p, h)
+		m := Message[T]{Value: p.value, handle: h, receipt: d.receipts.issue(p, h), desk: d}
+		d.dirty = true
 		_, err := try(s, d.watch, &s.meter, d.write, m, h)
 		if err == nil {
 			return
@@ -141,24 +155,6 @@ func (d *desk[T]) deliver(p parcel[T], h *ack.Handle) {
 		s.sleep(d.watch, p.retry)
 	}
 	d.drop(p, h)
-}
-
-func (d *desk[T]) issue(p parcel[T], h *ack.Handle) Message[T] {
-	if len(d.page) == 0 {
-		fresh := new(page[T])
-		d.page = fresh[:]
-		d.mu.Lock()
-		d.pages = append(d.pages, fresh)
-		d.mu.Unlock()
-	}
-	r := &d.page[0]
-	d.page, d.dirty, r.parcel = d.page[1:], true, p
-	if h == nil {
-		r.handle.Store(untracked)
-	} else {
-		r.handle.Store(h)
-	}
-	return Message[T]{Value: p.value, handle: h, receipt: r, desk: d}
 }
 
 func (d *desk[T]) flush() {
@@ -194,7 +190,7 @@ func (d *desk[T]) drop(p parcel[T], h *ack.Handle) {
 
 // finish counts one value, or the input, as dealt with.
 func (d *desk[T]) finish() {
-	if d.open.Add(-1) != 0 {
+	if n := d.finished.Add(1); !d.ending.Load() || n != d.taken.Load() {
 		return
 	}
 	close(d.settled)
@@ -203,46 +199,16 @@ func (d *desk[T]) finish() {
 	}
 }
 
-// eachOpen calls fn with each unsettled message and the time since it was first seen, and drops finished pages.
-func (d *desk[T]) eachOpen(now time.Time, fn func(Message[T], time.Duration)) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.pages = slices.DeleteFunc(d.pages, func(p *page[T]) bool {
-		finished := true
-		for i := range p {
-			r := &p[i]
-			h := r.handle.Load()
-			if finished = finished && h == claimed; h == claimed || h == nil {
-				continue
-			}
-			if h == untracked {
-				h = nil
-			}
-			if r.seen.IsZero() {
-				r.seen = now
-			}
-			fn(Message[T]{handle: h, receipt: r, desk: d}, now.Sub(r.seen))
-		}
-		return finished
-	})
-}
-
-// restartAge forgets the time that a message has waited to be taken.
-func (d *desk[T]) restartAge(m Message[T]) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	m.receipt.seen = time.Time{}
-}
-
 func (d *desk[T]) report(now time.Time, found func(*stage, *ack.Handle, time.Duration)) {
-	d.eachOpen(now, func(m Message[T], age time.Duration) { found(d.stage, m.handle, age) })
+	d.receipts.eachOpen(now, func(_ *receipt[T], h *ack.Handle, age time.Duration) { found(d.stage, h, age) })
 }
 
 // sweep stops waiting for messages whose records have gone, and nacks those past the max age if the user chose that.
 func (d *desk[T]) sweep() {
 	s := d.stage
 	var settle []func() // a nack can halt the stage, which sweeps again
-	d.eachOpen(time.Now(), func(m Message[T], age time.Duration) {
+	d.receipts.eachOpen(time.Now(), func(r *receipt[T], h *ack.Handle, age time.Duration) {
+		m := Message[T]{handle: h, receipt: r, desk: d}
 		if !m.handle.Live() {
 			settle = append(settle, m.release)
 		} else if s.nackOverdue && s.maxAge > 0 && age > s.maxAge && !s.unwatched {

@@ -15,7 +15,7 @@ type Message[T any] struct {
 	Value T
 
 	handle  *ack.Handle
-	receipt *receipt[T]
+	receipt *receipt[T] // nil for a trusted writer
 	desk    *desk[T]
 }
 
@@ -24,8 +24,8 @@ func (m Message[T]) Context() context.Context {
 	if m.desk == nil {
 		return context.Background()
 	}
-	if ctx := m.receipt.ctx.Load(); ctx != nil {
-		return *ctx
+	if m.receipt != nil && m.receipt.ctx.Load() != nil {
+		return *m.receipt.ctx.Load()
 	}
 	return m.handle.Context(m.desk.stage.run.ctx)
 }
@@ -67,8 +67,11 @@ func (m Message[T]) release() {
 
 // claim wins the right to settle the message.
 func (m Message[T]) claim() (parcel[T], error) {
-	if m.receipt == nil {
+	if m.desk == nil {
 		return parcel[T]{}, ack.ErrSettled
+	}
+	if m.receipt == nil {
+		return parcel[T]{}, nil
 	}
 	p, ok := m.receipt.claim()
 	switch {

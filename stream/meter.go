@@ -17,6 +17,7 @@ const (
 // A tally is a stage's account of its work.
 type tally struct {
 	failed, retried, givenUp atomic.Int64
+	workers                  int
 	meters                   []*meter     // one for each goroutine that calls the stage
 	backlogs                 []func() int // the values that wait for it
 
@@ -128,7 +129,7 @@ func (t *tally) timeNext() {
 func (s *stage) describe() health.Stage {
 	t := &s.tally
 	d := health.Stage{
-		Name: s.name, Workers: len(t.meters),
+		Name: s.name, Workers: t.workers,
 		Failures: t.failed.Load(), Retries: t.retried.Load(), GivenUp: t.givenUp.Load(),
 	}
 	for _, backlog := range t.backlogs {

@@ -61,6 +61,6 @@ func (o *outlet[T]) through(n int, loop func(i *int)) {
 // rescue blames a panic on the call that the goroutine was in.
 func (o *outlet[T]) rescue(returned *bool) {
 	if !*returned {
-		o.run.stages[max(uint16(o.watch.ownWord), 1)-1].crashed(o.watch.ownHandle, recover())
+		o.run.stages[max(o.watch.stage(), 1)-1].crashed(o.watch.ownHandle, recover())
 	}
 }

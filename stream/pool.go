@@ -4,38 +4,41 @@ import (
 	"context"
 	"sync"
 
-	"github.com/weir/weir/ack"
+	"github.com/weir/weir/internal/chans"
 )
 
 // A pool runs one stage's calls on several workers, oldest value first.
 //
 // Values wait in one line. A worker that finds the next one's key busy parks it behind that key and looks further, and
-// a worker that finishes a key's call goes on with what is parked there, which is older than anything in line. So the
-// key table holds only the keys at work, and finished records stay close together, which keeps the gap map short.
+// what is parked goes ahead of the line when its key is free. So the key table holds only the keys at work, and
+// finished records stay close together, which keeps the gap map short.
+//
+// The stages after the pool run on its workers too, one at a time, and there is one worker more than may be in calls.
+// A lone value thus goes on with no hand-over, and a slow stage after the pool takes no worker from it.
 type pool[T, U any] struct {
 	stage   *stage
 	fn      func(context.Context, T) (U, error)
-	out     *outlet[U]
+	workers int // that may be in calls
 	ordered bool
 	ahead   int // how many values an ordered pool takes beyond the first unfinished one
 
-	mu      *sync.Mutex // guards results too, so that a call costs one lock
-	results *queue[U]
-	crew    crew
-	line    deque[job[T]]
-	due     deque[job[T]]             // their backoff is over; they still hold their keys
-	busy    map[uint64]*deque[job[T]] // nil unless keyed; an entry is nil until something is parked
-	parked  int
-	window  window
+	mu     sync.Mutex
+	crew   crew
+	line   deque[job[T]]
+	due    deque[job[T]] // they hold their keys: their turn has come, or their backoff is over
+	window window
+	keys   keys[T] // its table is nil unless the pool is keyed
+	order  order[U]
+
 	jobs    int // submitted and not finished
+	calling int
 	resting int // in backoff
 	closed  bool
 
-	// Of an ordered pool.
-	first  uint64         // the place of the first unfinished value
-	placed int            // the values from there on
-	slots  deque[slot[U]] // theirs, as far as any has finished early
-	broken bool           // a value was given up after the stage halted, so later results would be out of order
+	results  tray[U]
+	emitting bool
+	ended    bool // the outlet has been told
+	broken   bool // an ordered value was given up after the stage halted, so later results would be out of order
 }
 
 type job[T any] struct {
@@ -44,30 +47,16 @@ type job[T any] struct {
 	retry *retry
 }
 
-// A slot is what became of a job.
-type slot[U any] struct {
-	item[U]
-	state outcome
-}
-
-type outcome uint8
-
-const (
-	undecided outcome = iota // it is in a call or a backoff
-	succeeded
-	gone     // it has been dealt with, and has no result
-	goneLast // like gone, but left for redelivery by a halted stage
-)
-
 func newPool[T, U any](s *stage, f flow, workers int, fn func(context.Context, T) (U, error)) *pool[T, U] {
 	r := s.run
-	p := &pool[T, U]{stage: s, fn: fn, results: newQueue[U](r, workers), ahead: max(4*workers, 2*maxWindow)}
-	p.mu, p.out = p.results.mu, p.results.outlet(f)
-	p.crew.init(p.mu, workers)
-	p.window.init(p.mu)
-	s.sweep = p.sweep
-	s.tally.meters, s.tally.backlogs = nil, append(s.tally.backlogs, p.backlog)
-	for range workers {
+	p := &pool[T, U]{stage: s, fn: fn, workers: workers, ahead: max(4*workers, 2*maxWindow)}
+	p.results.open(f, &p.mu)
+	p.results.window.init(&p.mu)
+	p.window.init(&p.mu)
+	p.crew.init(&p.mu, workers+1)
+	s.sweep, r.onAbort = p.sweep, append(r.onAbort, p.sweep)
+	s.tally.workers, s.tally.meters, s.tally.backlogs = workers, nil, append(s.tally.backlogs, p.backlog)
+	for range workers + 1 {
 		w, m := r.newWatch(), new(meter)
 		s.tally.meters = append(s.tally.meters, m)
 		r.addLane(func() { p.serve(w, m) })
@@ -78,23 +67,21 @@ func newPool[T, U any](s *stage, f flow, workers int, fn func(context.Context, T
 func (p *pool[T, U]) backlog() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.line.len + p.parked + p.due.len + p.resting
+	return p.line.len + p.keys.parked + p.due.len + p.resting
 }
 
 // submit puts jobs in line, and returns once there is room for another.
 func (p *pool[T, U]) submit(w *watch, jobs []job[T]) {
 	p.mu.Lock()
 	for len(jobs) > 0 && !p.stage.halted.Load() {
-		for room := true; room && len(jobs) > 0; room = !p.full(p.window.limit) {
-			if p.ordered {
-				jobs[0].key = p.first + uint64(p.placed)
-				p.placed++
-			}
-			p.line.push(jobs[0])
-			p.jobs, jobs = p.jobs+1, jobs[1:]
+		n := min(len(jobs), max(1, p.room()))
+		for i := 0; p.ordered && i < n; i++ {
+			jobs[i].key = p.order.place()
 		}
-		p.crew.call()
-		for p.full(p.window.limit) && !p.stage.halted.Load() {
+		p.line.push(jobs[:n]...)
+		p.jobs, jobs = p.jobs+n, jobs[n:]
+		p.delegate()
+		for p.room() <= 0 && !p.stage.halted.Load() {
 			p.window.await(w)
 		}
 	}
@@ -104,16 +91,20 @@ func (p *pool[T, U]) submit(w *watch, jobs []job[T]) {
 	}
 }
 
-func (p *pool[T, U]) full(line int) bool {
-	return p.line.len >= line || p.placed >= p.ahead || int64(p.jobs) > p.stage.run.Budget.Records
+// room returns how many more jobs the pool may take.
+func (p *pool[T, U]) room() int {
+	return min(p.window.limit-p.line.len, p.ahead-p.order.placed, int(p.stage.run.Budget.Records)+1-p.jobs)
 }
 
-// offerRoom lets submit go on once the line is half empty, so that it runs in bursts.
+// offerRoom lets submit go on once a quarter of the line is free: it then runs in bursts, and wakes before the line is
+// empty.
 func (p *pool[T, U]) offerRoom() {
-	if p.window.awaited() && !p.full(p.window.limit/2+1) {
+	if p.isAwaited() && p.room() > 0 {
 		p.window.open()
 	}
 }
+
+func (p *pool[T, U]) isAwaited() bool { return p.window.full && 4*p.line.len <= 3*p.window.limit }
 
 func (p *pool[T, U]) close() {
 	p.mu.Lock()
@@ -124,124 +115,142 @@ func (p *pool[T, U]) close() {
 
 // serve is one worker's life.
 func (p *pool[T, U]) serve(w *watch, m *meter) {
-	defer p.results.close()
-	defer w.leave()
-	var j job[T]
-	var result slot[U]
 	p.mu.Lock()
-	for more := false; more || p.next(w, &j); {
-		if p.offerRoom(); p.line.len+p.due.len > 0 {
-			p.crew.call()
-		}
-		started := p.ordered && p.startInOrder(&j)
-		p.mu.Unlock()
-		p.attempt(w, m, &j, &result, started)
-		p.mu.Lock()
-		p.crew.calls++
-		more = p.finish(&j, &result)
-		if result = (slot[U]{}); p.results.full() {
-			p.results.window.await(w)
+	for {
+		if p.mayEmit() {
+			p.emit()
+		} else if p.mayCall() {
+			p.work(w, m)
+		} else if !p.isOver() {
+			p.crew.rest()
+		} else {
+			break
 		}
 	}
+	last := !p.emitting && !p.ended
+	p.ended = p.ended || last
+	p.crew.callAll()
 	p.mu.Unlock()
-}
-
-// next waits for a job that can run, and reports false once there will be none.
-func (p *pool[T, U]) next(w *watch, j *job[T]) bool {
-	for !p.pick(j) {
-		*j = job[T]{}
-		p.offerRoom()
-		// Once halted, a call that never returns must not keep the other workers from ending.
-		if p.closed && p.jobs == 0 || p.stage.halted.Load() && p.resting == 0 {
-			p.crew.callAll()
-			return false
-		}
-		w.leave()
-		p.crew.rest()
-	}
-	return true
-}
-
-func (p *pool[T, U]) pick(j *job[T]) bool {
-	if p.due.len > 0 {
-		*j = p.due.pop()
-		return true
-	}
-	for p.line.len > 0 {
-		if *j = p.line.pop(); p.busy == nil {
-			return true
-		}
-		behind, busy := p.busy[j.key]
-		if !busy {
-			p.busy[j.key] = nil
-			return true
-		}
-		if behind == nil {
-			behind = new(deque[job[T]])
-			p.busy[j.key] = behind
-		}
-		behind.push(*j)
-		p.parked++
-	}
-	return false
-}
-
-// startInOrder starts a job under the lock. Left to the workers, a stop or a revoke could refuse one job after a later
-// one had started.
-func (p *pool[T, U]) startInOrder(j *job[T]) bool {
-	s := p.stage
-	return !s.pure && s.limiter == nil && !s.halted.Load() && j.handle.Start()
-}
-
-// attempt makes one call.
-func (p *pool[T, U]) attempt(w *watch, m *meter, j *job[T], result *slot[U], started bool) {
-	s := p.stage
-	result.handle, result.state = j.handle, gone
-	if !started && (j.retry == nil && !s.admit(w, j.handle) || j.retry != nil && !s.readmit(w, j.handle)) {
-		if s.forget(j.retry); s.halted.Load() {
-			result.state = goneLast
-		}
-		return
-	}
-	var err error
-	if result.value, err = try(s, w, m, p.fn, j.value, j.handle); err != nil {
-		if j.retry = s.failed(w, j.handle, err, j.retry); j.retry != nil {
-			result.state = undecided
-		} else if s.halted.Load() && !s.finishing.Load() {
-			result.state = goneLast
-		}
-	} else if s.succeeded(j.retry); p.out.acks && !p.ordered {
-		done(j.handle)
-	} else {
-		result.state = succeeded
+	if last {
+		defer p.results.out.watch.leave()
+		p.results.out.end()
 	}
 }
 
-// finish acts on a call's result. If another job of its key is to run next, it puts that in j and reports true.
-func (p *pool[T, U]) finish(j *job[T], result *slot[U]) bool {
+func (p *pool[T, U]) mayEmit() bool { return !p.emitting && len(p.results.items) > 0 }
+
+// mayCall is false while the results are backed up, but for a halted stage, which only lets its values go.
+func (p *pool[T, U]) mayCall() bool {
+	return p.line.len+p.due.len > 0 && p.calling < p.workers && (!p.results.full() || p.stage.halted.Load())
+}
+
+// isOver reports whether no more results will come. After an abort, a call that never returns must not keep the other
+// workers from ending.
+func (p *pool[T, U]) isOver() bool {
+	return p.closed && p.jobs == 0 || p.stage.halted.Load() && p.resting == 0 && (p.calling == 0 || chans.Closed(p.stage.run.aborted))
+}
+
+// delegate calls another worker if there is anything for it to do.
+func (p *pool[T, U]) delegate() {
+	if p.crew.canCall() && (p.mayEmit() || p.mayCall()) {
+		p.crew.call()
+	}
+}
+
+// emit runs the following stages with the results that are there.
+func (p *pool[T, U]) emit() {
+	p.emitting = true
+	if p.line.len+p.due.len > 0 && p.crew.canCall() {
+		p.crew.call()
+	}
+	defer p.results.out.watch.leave()
+	p.results.emit(&p.mu)
+	p.emitting = false
+}
+
+// work makes calls for as long as it may. It is one long function because each call to another would cost a twentieth
+// of its time.
+func (p *pool[T, U]) work(w *watch, m *meter) {
+	defer w.leave()
+	defer p.offerRoom()
+	for s := p.stage; p.mayCall(); {
+		var j job[T]
+		if p.due.len > 0 {
+			j = p.due.pop()
+		} else if j = p.line.pop(); p.keys.busy != nil && !p.keys.claim(&j) {
+			continue
+		}
+		p.calling++
+		if p.isAwaited() {
+			p.offerRoom()
+		}
+		if p.crew.canCall() {
+			p.delegate()
+		}
+		// Left to the workers, a stop or a revoke could refuse one job after a later one had started.
+		admitted := !s.pure && s.limiter == nil && !s.halted.Load() && j.handle.Start()
+		p.mu.Unlock()
+
+		result, err := slot[U]{item[U]{handle: j.handle}, succeeded}, errNotTried
+		if admitted || s.admitAttempt(w, j.handle, j.retry) {
+			result.value, err = try(s, w, m, p.fn, j.value, j.handle)
+		}
+		if err != nil {
+			result.state = p.setback(w, &j, err)
+		} else if s.succeeded(j.retry); p.results.out.acks && !p.ordered {
+			done(j.handle)
+			result.state = gone
+		}
+
+		p.mu.Lock()
+		p.calling--
+		p.crew.calls++
+		p.finish(&j, &result)
+	}
+}
+
+// setback deals with a job that was refused or has failed.
+func (p *pool[T, U]) setback(w *watch, j *job[T], err error) outcome {
+	s, refused := p.stage, err == errNotTried //nolint:errorlint // it is never wrapped
+	if refused {
+		s.forget(j.retry)
+	} else if j.retry = s.failed(w, j.handle, err, j.retry); j.retry != nil {
+		return undecided
+	}
+	if s.halted.Load() && (refused || !s.finishing.Load()) {
+		return goneLast
+	}
+	return gone
+}
+
+// finish acts on a call's result.
+func (p *pool[T, U]) finish(j *job[T], result *slot[U]) {
 	if result.state == undecided {
 		p.backOff(*j)
-		return false
+		return
 	}
 	p.jobs--
-	if p.ordered {
-		p.emitInOrder(j.key, result)
-	} else if result.state == succeeded {
-		p.emit(result)
+	if !p.ordered || p.order.isNext(j.key) {
+		p.pass(result)
+	} else {
+		p.order.insert(j.key, *result, p.pass)
 	}
-	if p.busy == nil {
-		return false
+	if p.keys.busy != nil {
+		p.keys.handOn(j.key, &p.due)
 	}
-	if p.parked == 0 || p.busy[j.key].length() == 0 {
-		delete(p.busy, j.key)
-		return false
+}
+
+func (p *pool[T, U]) pass(result *slot[U]) {
+	switch {
+	case result.state != succeeded:
+		p.broken = p.broken || p.ordered && result.state == goneLast
+	case p.broken || p.ended:
+		result.handle.Release()
+	default:
+		if p.results.items = append(p.results.items, result.item); p.results.full() {
+			p.results.window.filled()
+		}
 	}
-	p.parked--
-	if *j = p.busy[j.key].pop(); p.due.len > 0 { // take turns with keys whose backoff is over
-		p.due.push(*j)
-		return false
-	}
-	return true
 }
 
 func (p *pool[T, U]) backOff(j job[T]) {
@@ -251,58 +260,21 @@ func (p *pool[T, U]) backOff(j job[T]) {
 		defer p.mu.Unlock()
 		p.resting--
 		p.due.push(j)
-		p.crew.call()
+		p.delegate()
 	})
-}
-
-func (p *pool[T, U]) emitInOrder(place uint64, result *slot[U]) {
-	i := int(place - p.first)
-	if i == 0 && p.slots.len == 0 {
-		p.emitFirst(result)
-		return
-	}
-	for p.slots.len <= i {
-		p.slots.push(slot[U]{})
-	}
-	for *p.slots.at(i) = *result; p.slots.len > 0 && p.slots.at(0).state != undecided; {
-		*result = p.slots.pop()
-		p.emitFirst(result)
-	}
-}
-
-func (p *pool[T, U]) emitFirst(result *slot[U]) {
-	p.first, p.placed = p.first+1, p.placed-1
-	if p.broken = p.broken || result.state == goneLast; result.state == succeeded {
-		p.emit(result)
-	}
-}
-
-func (p *pool[T, U]) emit(result *slot[U]) {
-	if p.broken || !p.results.add(result.value, result.handle) {
-		result.handle.Release()
-	}
 }
 
 // sweep releases parked jobs that are no longer wanted: the call that they wait for may never return.
 func (p *pool[T, U]) sweep() {
-	var vain []*ack.Handle
 	p.mu.Lock()
-	for _, behind := range p.busy {
-		for i := behind.length(); i > 0; i-- {
-			if j := behind.pop(); p.stage.wants(j.handle) {
-				behind.push(j)
-			} else {
-				vain = append(vain, j.handle)
-			}
-		}
-	}
-	p.jobs, p.parked = p.jobs-len(vain), p.parked-len(vain)
+	vain := p.keys.unpark(func(j *job[T]) bool { return p.stage.wants(j.handle) })
+	p.jobs -= len(vain)
 	if len(vain) > 0 || p.stage.halted.Load() {
 		p.window.open()
 		p.crew.callAll()
 	}
 	p.mu.Unlock()
-	for _, h := range vain {
-		h.Release()
+	for _, j := range vain {
+		j.handle.Release()
 	}
 }

@@ -74,6 +74,7 @@ func (s *stage) keep(r *retry, err error) bool {
 		}
 		if s.streak.Load() < int64(s.outageAfter) {
 			s.streak.Add(int64(r.handle.Weight()))
+			s.reroute()
 			return false
 		}
 		if !r.held {
@@ -102,6 +103,7 @@ func (s *stage) succeeded(r *retry) {
 func (s *stage) recovered(r *retry) {
 	s.mu.Lock()
 	s.streak.Store(0)
+	s.reroute()
 	s.updateOutage()
 	s.mu.Unlock()
 	s.forget(r)

@@ -203,7 +203,13 @@ func Tick(interval time.Duration) Stream[time.Time] {
 	return generate("tick", Traits{}, true, func(ctx context.Context, out *Emitter[time.Time]) error {
 		ticker := time.NewTicker(interval)
 		defer ticker.Stop()
-		receive(ctx, ticker.C, out)
+		defer context.AfterFunc(ctx, func() { ticker.Reset(1) })() // a select on both would double the cost
+		for now := range ticker.C {
+			if out.stage.halted.Load() {
+				break
+			}
+			out.Emit(now, nil)
+		}
 		return nil
 	})
 }

@@ -19,7 +19,7 @@ type stage struct {
 	settings
 	retries
 	run      *run
-	id       uint16
+	id       uint64
 	upstream []*stage
 	failures *queue[*Failure] // nil to stop
 	// unwatched is true for a sink that waits on a broker, not on user code.
@@ -27,6 +27,8 @@ type stage struct {
 	// plain is true if a call needs no rate limit, deadline or interceptor.
 	plain       bool
 	interceptor Interceptor
+	// detour is true unless the stage is plain, goes on, and has no streak of failures.
+	detour atomic.Bool
 	// reading is true while a source's Read runs.
 	reading atomic.Bool
 
@@ -78,8 +80,9 @@ func newStage(in flow, k kind, opts []Option) *stage {
 		s.check(func() error { s.interceptor = s.intercept(r.ctx, StageInfo{s.name, !in.intercepted}); return nil })
 	}
 	s.plain = k.noCall || s.limiter == nil && s.timeout == 0 && !s.nackOverdue && s.interceptor == nil
-	s.tally.meters, s.tally.backlogs = []*meter{&s.meter}, slices.Clip(in.backlogs)
-	s.id = uint16(len(r.stages))
+	s.tally.workers, s.tally.meters, s.tally.backlogs = 1, []*meter{&s.meter}, slices.Clip(in.backlogs)
+	s.id = uint64(len(r.stages))
+	s.reroute()
 	s.ctx, s.cancel = context.WithCancel(r.ctx)
 	s.failures = r.failureQueue(s)
 	return s
@@ -97,12 +100,18 @@ func (s *stage) halt() {
 }
 
 func (s *stage) haltForDrain() {
-	if s.halted.Swap(true) {
-		return
+	s.mu.Lock()
+	s.detour.Store(true)
+	already := s.halted.Swap(true)
+	s.mu.Unlock()
+	if !already {
+		s.cancel()
+		s.tidy()
 	}
-	s.cancel()
-	s.tidy()
 }
+
+// reroute brings detour up to date. The caller holds mu.
+func (s *stage) reroute() { s.detour.Store(!s.plain || s.halted.Load() || s.streak.Load() != 0) }
 
 // haltWithUpstream halts the stage, and all that would only feed it.
 func (s *stage) haltWithUpstream() {
@@ -149,12 +158,12 @@ func (s *stage) admit(w *watch, h *ack.Handle) bool {
 	return false
 }
 
-// readmit is like admit, for a value that has had an attempt.
-func (s *stage) readmit(w *watch, h *ack.Handle) bool {
-	if s.limiter != nil && s.finishing.Load() {
+// admitAttempt is like admit, for a value that may have had an attempt.
+func (s *stage) admitAttempt(w *watch, h *ack.Handle, r *retry) bool {
+	if r != nil && s.limiter != nil && s.finishing.Load() {
 		s.awaitLimiter(h.Context(s.run.ctx), w)
 	}
-	return s.finishing.Load() && h.Live() || s.admit(w, h)
+	return r != nil && s.finishing.Load() && h.Live() || s.admit(w, h)
 }
 
 func (s *stage) awaitLimiter(ctx context.Context, w *watch) {
@@ -176,23 +185,28 @@ func ask[T, U any](s *stage, w *watch, fn func(T) U, v T, h *ack.Handle) (u U, o
 	return fn(v), true
 }
 
-// begin is the fast path of a first attempt. If it returns a context, make the call, leave a panic to the outlet, and
-// give an error to persist. If it returns nil, give persist errNotTried.
-func (s *stage) begin(w *watch, h *ack.Handle) context.Context {
-	if !s.plain || s.halted.Load() || s.streak.Load() != 0 || s.meter.isDue() {
-		return nil
-	}
-	if h == nil && w.ownHandle == nil {
-		s.meter.calls++
-		w.setStage(s.id)
-		return s.run.ctx
-	}
-	if s.pure && !h.Live() || !s.pure && !h.Start() {
-		return nil
+// begin is the fast path of a first attempt. If it reports true, make the call, leave a panic to the outlet, and give an
+// error to persist. If not, give persist errNotTried.
+func (s *stage) begin(w *watch, h *ack.Handle) bool {
+	if s.detour.Load() || s.meter.isDue() || s.pure && !h.Live() || !s.pure && !h.Start() {
+		return false
 	}
 	s.meter.calls++
-	w.enter(s, h)
-	return h.Context(s.run.ctx)
+	if !w.take(h) || !w.isMarked(s, h) { // enter, without the call
+		w.setStage(s.id)
+	}
+	return true
+}
+
+// beginUntracked is begin for a value with no handle. It is small enough to be inlined, which saves a quarter of a
+// stage's cost, so ask it first.
+func (s *stage) beginUntracked(w *watch, h *ack.Handle) bool {
+	if h != nil || w.ownHandle != nil || s.detour.Load() || s.meter.calls >= s.meter.due.Load() {
+		return false
+	}
+	s.meter.calls++
+	w.word.Store(uint64(s.meter.calls)<<16 | s.id)
+	return true
 }
 
 var (
@@ -212,7 +226,9 @@ func try[T, U any](s *stage, w *watch, m *meter, fn func(context.Context, T) (U,
 		}
 	}()
 	ctx := h.Context(s.run.ctx)
-	w.enter(s, h)
+	if !w.take(h) || !w.isMarked(s, h) { // enter, without the call
+		w.setStage(s.id)
+	}
 	if s.plain && m != nil && m.skip() {
 		u, err = fn(ctx, v)
 	} else {

@@ -40,9 +40,13 @@ type latest[T any] struct {
 	due     time.Time // zero until emitDue has seen the value, so that the clock is read once for each chunk
 }
 
-func (l *latest[T]) adder() func(T, *ack.Handle) { return l.add }
+func (l *latest[T]) add(chunk []item[T], i *int) {
+	for ; *i < len(chunk); *i++ {
+		l.replace(chunk[*i].value, chunk[*i].handle)
+	}
+}
 
-func (l *latest[T]) add(v T, h *ack.Handle) {
+func (l *latest[T]) replace(v T, h *ack.Handle) {
 	if l.stage.count(l.out.watch, 1); !l.stage.accept(h) {
 		return
 	}

@@ -12,14 +12,18 @@ func Map[T, U any](s Stream[T], fn func(context.Context, T) (U, error), opts ...
 	return mapAs(s, kind{name: "map", missing: fn == nil}, fn, opts)
 }
 
+// mapAs and the other makers of hot closures are not inlined, because the compiler inlines nothing into a closure that
+// it has copied.
+//
+//go:noinline
 func mapAs[T, U any](s Stream[T], k kind, fn func(context.Context, T) (U, error), opts []Option) Stream[U] {
 	return fuse(s, k, opts, func(st *stage, in *outlet[T], out *outlet[U]) func(T, *ack.Handle) {
 		w := in.watch
 		return func(v T, h *ack.Handle) {
 			var u U
 			err, ok := errNotTried, true
-			if ctx := st.begin(w, h); ctx != nil {
-				u, err = fn(ctx, v)
+			if st.beginUntracked(w, h) || st.begin(w, h) {
+				u, err = fn(h.Context(st.run.ctx), v)
 			}
 			if err != nil {
 				u, ok = persist(st, w, fn, v, h, err)
@@ -46,12 +50,14 @@ func Throttle[T any](s Stream[T], l Limiter, opts ...Option) Stream[T] {
 
 // Filter passes on, in order, the values that keep accepts, and acks the others. keep must have no effects; it cannot
 // fail but by a panic.
+//
+//go:noinline
 func Filter[T any](s Stream[T], keep func(T) bool, opts ...Option) Stream[T] {
 	return fuse(s, kind{name: "filter", pure: true, noCall: true, missing: keep == nil}, opts, func(st *stage, in, out *outlet[T]) func(T, *ack.Handle) {
 		w, timed := in.watch, func(_ context.Context, v T) (bool, error) { return keep(v), nil } //nolint:unparam // call needs this form
 		return func(v T, h *ack.Handle) {
 			kept, ok := false, true
-			if st.begin(w, h) != nil {
+			if st.beginUntracked(w, h) || st.begin(w, h) {
 				kept = keep(v)
 			} else {
 				kept, ok = call(st, w, timed, v, h)

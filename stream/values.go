@@ -53,7 +53,8 @@ func (l *loop[T]) attach(in *outlet[T]) {
 	out := q.outlet(in.flow)
 	l.stage, l.watch = newStage(out.flow, kind{name: "values", sink: true, noCall: true}, nil), out.watch
 	out.end = func() {}
-	q.lend = func(chunk []item[T]) {
+	q.each = func(chunk []item[T], i *int) {
+		*i = len(chunk)
 		select {
 		case l.chunks <- chunk:
 			<-l.handedBack

@@ -17,7 +17,6 @@ type watch struct {
 
 	// The goroutine's own copies.
 	ownHandle   *ack.Handle
-	ownWord     uint64
 	meters      []*meter        // of the stages that it has called
 	progress    func()          // if set, it runs before each timed call
 	intercepted context.Context // of the call that it is in, if there is an interceptor
@@ -35,27 +34,36 @@ type mark struct {
 	word   uint64
 }
 
+// stage returns the id of the stage that the goroutine is calling, or 0.
+func (w *watch) stage() uint64 { return w.word.Load() & 0xffff }
+
+// enter marks a call.
 func (w *watch) enter(s *stage, h *ack.Handle) {
-	if h != w.ownHandle {
-		w.ownHandle = h
-		w.handle.Store(h)
-		if h != nil && uint16(w.ownWord) == s.id {
-			return
-		}
+	if !w.take(h) || !w.isMarked(s, h) {
+		w.setStage(s.id)
 	}
-	w.setStage(s.id)
 }
 
-func (w *watch) setStage(id uint16) {
-	w.ownWord = (w.ownWord | 0xffff) + 1 + uint64(id)
-	w.word.Store(w.ownWord)
+// take makes h the handle in hand, and reports whether it is a new one.
+func (w *watch) take(h *ack.Handle) bool {
+	if h == w.ownHandle {
+		return false
+	}
+	w.ownHandle = h
+	w.handle.Store(h)
+	return true
 }
+
+// isMarked reports whether taking h has made a new mark for the stage.
+func (w *watch) isMarked(s *stage, h *ack.Handle) bool { return h != nil && w.stage() == s.id }
+
+func (w *watch) setStage(id uint64) { w.word.Store(w.word.Load() | 0xffff + 1 + id) }
 
 func (w *watch) leave() {
 	if w == nil {
 		return
 	}
-	if w.publish(); uint16(w.ownWord) == 0 {
+	if w.publish(); w.stage() == 0 {
 		return
 	}
 	w.setStage(0)

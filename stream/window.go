@@ -19,7 +19,8 @@ type window struct {
 	limit     int
 	fixed     bool
 	room      sync.Cond
-	fullSince time.Time // zero while nobody waits
+	full      bool
+	fullSince time.Time
 }
 
 func (w *window) init(mu *sync.Mutex) { w.limit, w.room.L = 1, mu }
@@ -27,17 +28,20 @@ func (w *window) init(mu *sync.Mutex) { w.limit, w.room.L = 1, mu }
 // await blocks until the next call to open.
 func (w *window) await(lane *watch) {
 	lane.leave()
-	if w.fullSince.IsZero() {
-		w.fullSince = time.Now()
-	}
+	w.filled()
 	w.room.Wait()
 }
 
-func (w *window) awaited() bool { return !w.fullSince.IsZero() }
+// filled notes that work is waiting for room.
+func (w *window) filled() {
+	if !w.full {
+		w.full, w.fullSince = true, time.Now()
+	}
+}
 
 // open wakes those who wait for room.
 func (w *window) open() {
-	if !w.awaited() {
+	if !w.full {
 		return
 	}
 	if waited := time.Since(w.fullSince); !w.fixed && waited < briefWait {
@@ -45,6 +49,6 @@ func (w *window) open() {
 	} else if !w.fixed && waited > longWait {
 		w.limit = max(w.limit/int(1+waited/longWait), 1)
 	}
-	w.fullSince = time.Time{}
+	w.full = false
 	w.room.Broadcast()
 }

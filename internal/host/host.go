@@ -112,10 +112,9 @@ func (h *Host) SetComplete() { h.complete.Store(true) }
 // Complete reports whether the stream has run to its end without an error.
 func (h *Host) Complete() bool { return h.complete.Load() }
 
-// A Taker is a writer that has finished with each value when it returns, so that it needs no message.
-type Taker[T any] interface {
-	TakeValue(context.Context, T) error
-}
+// Trusted marks a writer with Retries that settles each message exactly once, unless Write fails, and needs no Flush.
+// Its messages are spared the receipts that guard against anything else.
+type Trusted interface{ Trusted() }
 
 // Withheld marks the payload of a source that honours Atomic, so that its records can be acked before the end.
 type Withheld interface{ Withheld() }

@@ -51,7 +51,6 @@ func Sink[T any](pool *pgxpool.Pool, write func(context.Context, pgx.Tx, []T) er
 }
 
 type writer[T any] struct {
-	stream.Writer[T] // unused: it takes values, not messages
 	store
 	host    *host.Host
 	write   func(context.Context, pgx.Tx, []T) error
@@ -89,13 +88,17 @@ func (w *writer[T]) claim() error {
 	return nil
 }
 
-// TakeValue implements host.Taker. To the source, a value is acked once it is pending.
-func (w *writer[T]) TakeValue(ctx context.Context, v T) error {
-	h, r, size := ack.FromContext(ctx), row[T]{value: v}, 0
+// Trusted implements host.Trusted.
+func (*writer[T]) Trusted() {}
+
+// Write acks at once: to the source, a value is acked once it is pending.
+func (w *writer[T]) Write(ctx context.Context, m stream.Message[T]) error {
+	h, r, size := ack.FromContext(ctx), row[T]{value: m.Value}, 0
 	if record := kafka.Record(h.Whole()); record != nil {
 		r.key, size = maphash.Bytes(w.seed, record.Key), len(record.Value)
 	}
 	w.pending.Add(ctx, r, size, h)
+	_ = m.Ack() // a refusal means that the record has gone to its next owner
 	return nil
 }
 
