@@ -36,7 +36,8 @@ type ShareConfig struct {
 
 	// Recover decides what becomes of a record that a stage has given up on: it is released after the delay, or else
 	// goes to the failure policy and is rejected. It is not asked on the last delivery, which always goes to the policy.
-	// It is called from any goroutine, and must not block. The default is [ReleasePassing].
+	// If several parts of a record fail, the choice for the first holds for all. It is called from any goroutine, and
+	// must not block. The default is [ReleasePassing].
 	Recover func(r *kgo.Record, err error) (delay time.Duration, release bool)
 
 	// Clients is how many members of the group this source runs, and PollSize the most records that one takes at once.

@@ -152,6 +152,48 @@ func TestShareForkIsReleasedIfOnePartFails(t *testing.T) {
 	q.requireSent(0, release, accept)
 }
 
+func TestShareForkWithMixedFailuresReachesThePolicyOnOneDelivery(t *testing.T) {
+	permanent := stream.Permanent(errors.New("bad part"))
+	failWith := func(err error) stream.Sink[*kgo.Record] {
+		return stream.Each(func(context.Context, *kgo.Record) error { return err })
+	}
+	for fork, to := range map[string]func(first, second error) stream.Sink[*kgo.Record]{
+		"Broadcast": func(first, second error) stream.Sink[*kgo.Record] {
+			return stream.Broadcast(failWith(first), failWith(second))
+		},
+		"FlatMap": func(first, second error) stream.Sink[*kgo.Record] {
+			return stream.Through(func(records stream.Stream[*kgo.Record]) stream.Stream[error] {
+				return stream.FlatMap(records, func(context.Context, *kgo.Record) ([]error, error) { return []error{first, second}, nil })
+			}, stream.Each(func(_ context.Context, part error) error { return part }))
+		},
+	} {
+		for order, c := range map[string]struct {
+			first, second error
+			delivery      int32
+			sent          []kgo.AckStatus
+		}{
+			"permanent first": {permanent, errPassing, 1, []kgo.AckStatus{reject}},
+			"passing first":   {errPassing, permanent, 5, []kgo.AckStatus{release, release, release, release, reject}},
+		} {
+			t.Run(fork+", "+order, func(t *testing.T) {
+				q := newWorkQueue(t, longLock, 1, 1)
+				q.Recover = atOnce
+				var deliveries kafkatest.Journal[int32]
+				note := stream.Each(func(ctx context.Context, _ *stream.Failure) error {
+					deliveries.Add(source.Record(ctx).DeliveryCount())
+					return nil
+				})
+				letters := q.Topic(1)
+				policy := stream.OnFailure(stream.Broadcast(note, sink.DeadLetter(letters)))
+				q.finish(kafkatest.Start(t, stream.To(q.records(), to(c.first, c.second), q.options(policy)...)))
+				require.Len(t, q.Read(letters), 1)
+				require.Equal(t, []int32{c.delivery, c.delivery}, deliveries.All(), "one failure for each part")
+				q.requireSent(0, c.sent...)
+			})
+		}
+	}
+}
+
 func TestShareOutageArchivesNoHealthyRecord(t *testing.T) {
 	q := newWorkQueue(t, shortLock, 1, 40)
 	var over atomic.Bool

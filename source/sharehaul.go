@@ -100,20 +100,29 @@ func requeue(value *ack.Handle, err error) (taken bool) {
 	return false
 }
 
-// judge decides on a record that has failed, and reports whether it is to be released.
+// judge decides on a record that has failed, and reports whether it is to be released. The first of its parts to fail
+// decides for the others: one that went to the policy would go there again if the record were released, and one that
+// was released would be lost if the record were rejected.
 func (h *haul) judge(i int, err error) (release bool) {
 	q, r := h.member.queue, h.records[i]
 	var delay time.Duration
 	if !q.terms.isLast(r) {
 		delay, release = q.askRecover(r, err)
 	}
-	if !release {
-		h.amend(i, func(v *verdict) { v.reject = true })
-		return false
+	h.amend(i, func(v *verdict) {
+		switch {
+		case release && !v.reject:
+			v.releaseAt = time.Now().Add(delay)
+		case v.releaseAt.IsZero():
+			v.reject = true
+		}
+		release = !v.reject
+		delay = max(time.Until(v.releaseAt), 0)
+	})
+	if release {
+		q.host.Log.Info("a record failed and will be released", append(coordinates(r), "after", delay.Round(time.Millisecond))...)
 	}
-	h.amend(i, func(v *verdict) { v.releaseAt = time.Now().Add(delay) })
-	q.host.Log.Info("a record failed and will be released", append(coordinates(r), "after", delay)...)
-	return true
+	return release
 }
 
 func (q *queue) askRecover(r *kgo.Record, err error) (delay time.Duration, release bool) {
