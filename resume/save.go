@@ -65,8 +65,8 @@ func (s *topicSession) openWriter(ctx context.Context) error {
 	if s.Shared {
 		id += s.owner
 	}
-	writer, err := kafka.NewClient(kgo.NewClient, s.conn.Options(fmt.Sprint("resume-writer-", s.writers), []kgo.Opt{kgo.ProducerLinger(0)},
-		kgo.TransactionalID(id), kgo.TransactionTimeout(saveTimeout), kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil))))
+	writer, err := s.newClient(fmt.Sprint("resume-writer-", s.writers),
+		kgo.TransactionalID(id), kgo.TransactionTimeout(saveTimeout), kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)))
 	if err != nil {
 		return err
 	}

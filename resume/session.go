@@ -44,7 +44,7 @@ type topicSession struct {
 
 func openTopicSession(ctx context.Context, topic string, conn kafka.Conn, consumer Consumer) (_ *topicSession, err error) {
 	s := &topicSession{Consumer: consumer, topic: topic, owner: rand.Text(), conn: conn, saving: kafka.NewLock(), followed: make(chan struct{})}
-	if s.client, err = kafka.NewClient(kgo.NewClient, conn.Options("resume", []kgo.Opt{kgo.ProducerLinger(0)}, kgo.RecordPartitioner(kgo.ManualPartitioner()))); err != nil {
+	if s.client, err = s.newClient("resume", kgo.RecordPartitioner(kgo.ManualPartitioner())); err != nil {
 		return nil, err
 	}
 	s.cache, s.claims = newCache(s), newClaims(s)
@@ -61,6 +61,12 @@ func openTopicSession(ctx context.Context, topic string, conn kafka.Conn, consum
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go s.follow(ctx)
 	return s, nil
+}
+
+func (s *topicSession) newClient(name string, fixed ...kgo.Opt) (*kafka.Client, error) {
+	// The probe has shown that TLS and SASL are right. A new client has yet to see that, and would blame them for a cut.
+	defaults := []kgo.Opt{kgo.AlwaysRetryEOF(), kgo.ProducerLinger(0)}
+	return kafka.NewClient(kgo.NewClient, s.conn.Options(name, defaults, fixed...))
 }
 
 // follow loads the topic in the background, and keeps up with it. Whoever needs the result meets its errors again.

@@ -64,6 +64,27 @@ func TestBadConfigurationIsNamed(t *testing.T) {
 	}
 }
 
+func TestConnectionsCutBeforeAClientsFirstAnswerAreWaitedOut(t *testing.T) {
+	t.Parallel()
+	for _, client := range []string{"resume", "resume-writer-0"} {
+		t.Run(client, func(t *testing.T) {
+			t.Parallel()
+			s := newScene(t, 1, 3)
+			proxy, traps := s.Proxy(), make(chan *kafkatest.Trap, 1)
+			s.Store = resume.Topic(s.kept, proxy.Conn()...)
+			s.Hooks = func(name string) []kgo.Hook {
+				if name == client { // the probe is over, and this client has yet to connect
+					traps <- proxy.Drop(kafkatest.Request, kmsg.ApiVersions, 3)
+				}
+				return nil
+			}
+			require.Equal(t, offsets{0: span(0, 3)}, s.rest())
+			require.Equal(t, 3, (<-traps).Caught())
+			require.EqualValues(t, 3, s.stored(0))
+		})
+	}
+}
+
 func TestAFenceHoldsWhenTheResumeTopicGainsPartitions(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, 1, 0)

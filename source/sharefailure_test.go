@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/ack"
 	"github.com/weir/weir/health"
@@ -267,6 +268,25 @@ func TestShareReportsARefusedAcknowledgement(t *testing.T) {
 	require.NoError(t, in.First(2)[1].Ack())
 	in.Await("it is ready again", ready)
 	q.finish(in.Job)
+}
+
+func TestShareWaitsOutConnectionsCutBeforeItsClientsFirstAnswers(t *testing.T) {
+	q := newWorkQueue(t, longLock, 1, 1)
+	proxy, traps := q.Proxy(), make(chan *kafkatest.Trap, 1)
+	q.ShareConfig.Conn = proxy.Conn()
+	q.Hooks = func(client string) []kgo.Hook {
+		if client == "source" { // the probe is over, and no other client has connected
+			traps <- proxy.Drop(kafkatest.Request, kmsg.ApiVersions, kafkatest.Every)
+		}
+		return nil
+	}
+	job := q.start(1, succeed)
+	job.Await("the outage shows", waitingFor("broker"))
+	require.NoError(t, health.Live(job.Snapshot()))
+	(<-traps).Release()
+	job.Await("it is ready", ready)
+	q.finish(job)
+	q.requireFirstDeliveriesOnly()
 }
 
 func TestShareLeavesTheOneDeadLetterToTheBrokerIfThePolicySkips(t *testing.T) {
