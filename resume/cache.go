@@ -29,9 +29,10 @@ type cache struct {
 }
 
 type entry struct {
-	value     []byte // nil for a tombstone
-	partition int32
+	value     []byte
 	written   int64
+	partition int32
+	deleted   bool
 }
 
 func newCache(s *topicSession) *cache {
@@ -63,13 +64,8 @@ func (c *cache) catchUp(ctx context.Context) error {
 	}
 }
 
-// advance reads what it can towards the ends, or the present ones if that is nil, and returns how far it fell short.
+// advance reads what it can towards the ends, and returns how far it fell short.
 func (c *cache) advance(ctx context.Context, ends kafka.Offsets) (left int64, err error) {
-	if ends == nil {
-		if ends, err = c.session.ends(ctx); err != nil {
-			return 0, err
-		}
-	}
 	if err := c.reading.LockWithin(ctx); err != nil {
 		return 0, err
 	}
@@ -85,14 +81,16 @@ func (c *cache) advance(ctx context.Context, ends kafka.Offsets) (left int64, er
 			c.report(ends)
 			return true
 		})
-		if left += max(0, end-c.next[p]); err != nil {
-			return left, err
+		if err != nil {
+			return 0, err
 		}
+		left += max(0, end-c.next[p])
 	}
-	if applying.Wait(); left == 0 && len(ends) > 1 { // no older value of a deleted key is still to come from another partition
+	applying.Wait()
+	if left == 0 && len(ends) > 1 { // no older value of a deleted key is still to come from another partition
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		maps.DeleteFunc(c.entries, func(_ string, e *entry) bool { return e.value == nil })
+		maps.DeleteFunc(c.entries, func(_ string, e *entry) bool { return e.deleted })
 	}
 	return left, nil
 }
@@ -126,20 +124,16 @@ func (c *cache) apply(records []*kgo.Record, onlyPartition bool) {
 		} else if e.partition != r.Partition && e.written > written {
 			continue // partitions were added, or a tool with another partitioner wrote the key: only time can order them
 		}
-		e.partition, e.written = r.Partition, written
-		if r.Value == nil {
-			e.value = nil
-		} else if e.value = append(e.value[:0], r.Value...); e.value == nil { // a copy, as the record pins its fetch
-			e.value = []byte{}
-		}
+		e.partition, e.written, e.deleted = r.Partition, written, r.Value == nil
+		e.value = append(e.value[:0], r.Value...) // a copy, as the record pins its fetch
 	}
 }
 
-func (c *cache) get(key string) []byte {
+func (c *cache) get(key string) (value []byte, ok bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e := c.entries[key]; e != nil {
-		return bytes.Clone(e.value)
+	if e := c.entries[key]; e != nil && !e.deleted {
+		return bytes.Clone(e.value), true
 	}
-	return nil
+	return nil, false
 }

@@ -28,9 +28,8 @@ type Checkpoints struct {
 	session Session
 	host    *host.Host // nil outside a pipeline
 	stop    context.CancelFunc
-	stopped chan struct{}
-
-	close sync.Once
+	saving  sync.WaitGroup
+	close   sync.Once
 
 	mu      sync.Mutex
 	loaded  map[string]bool
@@ -45,10 +44,11 @@ func Open(ctx context.Context, store Store, consumer Consumer, interval time.Dur
 	if store == nil || interval < 0 {
 		return nil, fmt.Errorf("resume: the store is nil, or the interval (%v) is negative", interval)
 	}
-	c := &Checkpoints{host: host.From(ctx), loaded: map[string]bool{}, pending: map[Key]Position{}, stopped: make(chan struct{})}
+	c := &Checkpoints{host: host.From(ctx), loaded: map[string]bool{}, pending: map[Key]Position{}}
 	onFenced, log := consumer.OnFenced, slog.Default()
 	consumer.OnFenced = func(fenced *FencedError) {
-		if c.fail(fenced); onFenced != nil {
+		c.fail(fenced)
+		if onFenced != nil {
 			onFenced(fenced)
 		}
 	}
@@ -61,11 +61,10 @@ func Open(ctx context.Context, store Store, consumer Consumer, interval time.Dur
 	}
 	throttle := host.NewThrottle(c.host)
 	ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go func() {
-		defer close(c.stopped)
+	c.saving.Go(func() {
 		throttle.Run(ctx, cmp.Or(interval, 5*time.Second), func() error { return c.save(ctx) },
 			func(err error) { log.Warn("saves keep failing, and will be tried again", "error", err) })
-	}()
+	})
 	return c, nil
 }
 
@@ -75,13 +74,15 @@ func Open(ctx context.Context, store Store, consumer Consumer, interval time.Dur
 func (c *Checkpoints) Load(ctx context.Context, key string) ([]byte, error) {
 	keys := []Key{{Topic: key}}
 	var positions map[Key]Position
-	err := kafka.Persist(ctx, math.MaxInt64, func(err error) bool { return isFinal(err) || c.ended() != nil }, func(ctx context.Context) (err error) {
-		if err = c.ended(); err == nil {
-			err = c.session.Fence(ctx, keys)
+	final := func(err error) bool { return isFinal(err) || c.ended() != nil }
+	err := kafka.Persist(ctx, math.MaxInt64, final, func(ctx context.Context) (err error) {
+		if err := c.ended(); err != nil {
+			return err
 		}
-		if err == nil {
-			positions, err = c.session.Load(ctx, keys)
+		if err := c.session.Fence(ctx, keys); err != nil {
+			return err
 		}
+		positions, err = c.session.Load(ctx, keys)
 		return err
 	})
 	if err != nil {
@@ -109,24 +110,30 @@ func (c *Checkpoints) ended() error {
 // when this position or a later one is stored, or with the reason why none will be. A failed save is tried again.
 // done must be brief, and must not call Close.
 func (c *Checkpoints) Update(key string, position []byte, done func(error)) {
-	c.mu.Lock()
-	err := c.err
-	if err == nil && (len(position) == 0 || len(position) > MaxOpaque) {
-		err = fmt.Errorf("resume: the position of %q has %d bytes; it must have from 1 to %d", key, len(position), MaxOpaque)
-		defer c.fail(err)
-	} else if err == nil && !c.loaded[key] {
-		err = fmt.Errorf("resume: the position of %q was updated before it was loaded; call Load first", key)
-		defer c.fail(err)
-	} else if err == nil {
-		c.pending[Key{Topic: key}] = Position{Opaque: bytes.Clone(position)}
+	if err := c.enqueue(key, position, done); err != nil {
 		if done != nil {
-			c.waiting = append(c.waiting, done)
+			done(err)
 		}
+		c.fail(err)
 	}
-	c.mu.Unlock()
-	if err != nil && done != nil {
-		done(err)
+}
+
+func (c *Checkpoints) enqueue(key string, position []byte, done func(error)) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.err != nil:
+		return c.err
+	case len(position) == 0 || len(position) > MaxOpaque:
+		return fmt.Errorf("resume: the position of %q has %d bytes; it must have from 1 to %d", key, len(position), MaxOpaque)
+	case !c.loaded[key]:
+		return fmt.Errorf("resume: the position of %q was updated before it was loaded; call Load first", key)
 	}
+	c.pending[Key{Topic: key}] = Position{Opaque: bytes.Clone(position)}
+	if done != nil {
+		c.waiting = append(c.waiting, done)
+	}
+	return nil
 }
 
 // Close saves the last updates, trying for as long as ctx allows but at most 5 s, and closes the store's session.
@@ -138,11 +145,12 @@ func (c *Checkpoints) Close(ctx context.Context) (err error) {
 
 func (c *Checkpoints) finish(ctx context.Context) error {
 	c.stop()
-	<-c.stopped
+	c.saving.Wait()
 	err := kafka.Persist(ctx, 5*time.Second, func(err error) bool { return errors.Is(err, host.ErrClosed) }, c.save)
 	if errors.Is(err, host.ErrClosed) {
-		if err = nil; c.host == nil {
-			err = c.ended() // a pipeline has been told already
+		err = c.ended()
+		if c.host != nil {
+			err = nil // the pipeline has been told already
 		}
 	}
 	c.end(cmp.Or(err, ErrClosed))
@@ -154,10 +162,10 @@ func (c *Checkpoints) save(ctx context.Context) error {
 	positions, waiting, ended := c.pending, c.waiting, c.err != nil
 	c.pending, c.waiting = map[Key]Position{}, nil
 	c.mu.Unlock()
-	if len(positions) == 0 && len(waiting) == 0 {
-		if ended {
-			return host.ErrClosed
-		}
+	if ended {
+		return host.ErrClosed
+	}
+	if len(positions) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, saveTimeout) // a client waits out an outage, which readiness would never show
@@ -181,7 +189,7 @@ func (c *Checkpoints) save(ctx context.Context) error {
 	return err
 }
 
-// fail ends the saving, and the pipeline with it.
+// fail ends the saving, and the pipeline with it, unless the saving has ended already.
 func (c *Checkpoints) fail(err error) {
 	if c.end(err) && c.host != nil {
 		c.host.Fail(err)
@@ -191,9 +199,7 @@ func (c *Checkpoints) fail(err error) {
 // end tells the updates that wait that they will not be saved, and reports whether this is the first reason.
 func (c *Checkpoints) end(reason error) (first bool) {
 	c.mu.Lock()
-	if first = c.err == nil; first {
-		c.err = reason
-	}
+	first, c.err = c.err == nil, cmp.Or(c.err, reason)
 	waiting, reason := c.waiting, c.err
 	c.pending, c.waiting = map[Key]Position{}, nil
 	c.mu.Unlock()

@@ -91,7 +91,8 @@ func (c *claims) catchUp(ctx context.Context) error {
 		return err
 	}
 	p := kafka.Partition{Topic: c.session.topic}
-	if c.next, err = c.session.scan(ctx, p, c.next, ends[p], readUncommitted, c.apply); err == nil && c.next < ends[p] {
+	c.next, err = c.session.scan(ctx, p, c.next, ends[p], readUncommitted, c.apply)
+	if err == nil && c.next < ends[p] {
 		return fmt.Errorf("%v could not be read to its end", p)
 	}
 	return err

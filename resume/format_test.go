@@ -62,5 +62,6 @@ func TestTheCacheKeepsOnlyTheConsumersLiveKeys(t *testing.T) {
 	}
 	clear(fetch)
 	require.Len(t, c.entries, 1)
-	require.Equal(t, "xxxxxxxxxx", string(c.get("job/live/0")), "a copy, which pins no fetch")
+	value, _ := c.get("job/live/0")
+	require.Equal(t, "xxxxxxxxxx", string(value), "a copy, which pins no fetch")
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,8 +35,8 @@ type topicSession struct {
 	cache        *cache
 	claims       *claims
 
-	stop     context.CancelFunc
-	followed chan struct{}
+	stop      context.CancelFunc
+	following sync.WaitGroup
 
 	saving  kafka.Lock
 	writer  *kafka.Client // nil before a save, and after one that failed
@@ -43,7 +44,7 @@ type topicSession struct {
 }
 
 func openTopicSession(ctx context.Context, topic string, conn kafka.Conn, consumer Consumer) (_ *topicSession, err error) {
-	s := &topicSession{Consumer: consumer, topic: topic, owner: rand.Text(), conn: conn, saving: kafka.NewLock(), followed: make(chan struct{})}
+	s := &topicSession{Consumer: consumer, topic: topic, owner: rand.Text(), conn: conn, saving: kafka.NewLock()}
 	if s.client, err = s.newClient("resume", kgo.RecordPartitioner(kgo.ManualPartitioner())); err != nil {
 		return nil, err
 	}
@@ -59,7 +60,7 @@ func openTopicSession(ctx context.Context, topic string, conn kafka.Conn, consum
 		return nil, err
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go s.follow(ctx)
+	s.following.Go(func() { s.follow(ctx) })
 	return s, nil
 }
 
@@ -71,9 +72,10 @@ func (s *topicSession) newClient(name string, fixed ...kgo.Opt) (*kafka.Client, 
 
 // follow loads the topic in the background, and keeps up with it. Whoever needs the result meets its errors again.
 func (s *topicSession) follow(ctx context.Context) {
-	defer close(s.followed)
 	for {
-		_, _ = s.cache.advance(ctx, nil)
+		if ends, err := s.ends(ctx); err == nil {
+			_, _ = s.cache.advance(ctx, ends)
+		}
 		if !s.Shared {
 			if fenced, ok := errors.AsType[*FencedError](s.claims.verify(ctx, nil)); ok && s.OnFenced != nil {
 				s.OnFenced(fenced)
@@ -104,8 +106,9 @@ func (s *topicSession) Load(ctx context.Context, keys []Key) (map[Key]Position, 
 	}
 	positions := map[Key]Position{}
 	for _, key := range keys {
-		if text := s.cache.get(recordKey(s.Name, key)); text != nil {
-			position, err := decodePosition(s.topic, recordKey(s.Name, key), text)
+		stored := recordKey(s.Name, key)
+		if text, ok := s.cache.get(stored); ok {
+			position, err := decodePosition(s.topic, stored, text)
 			if err != nil {
 				return nil, err
 			}
@@ -117,7 +120,7 @@ func (s *topicSession) Load(ctx context.Context, keys []Key) (map[Key]Position, 
 
 func (s *topicSession) Close(ctx context.Context) error {
 	s.stop()
-	<-s.followed
+	s.following.Wait()
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	s.closeWriter(ctx)

@@ -27,29 +27,33 @@ type topicStore struct {
 func (t topicStore) Location() (topic string, ownConn []kgo.Opt) { return t.topic, t.conn }
 
 func (t topicStore) Open(ctx context.Context, consumer Consumer) (Session, error) {
+	if consumer.Name == "" {
+		return nil, errors.New("resume: the consumer's Name is empty")
+	}
+	s, err := t.open(ctx, consumer)
+	if err != nil {
+		return nil, fmt.Errorf("resume: topic %q: %w", t.topic, err)
+	}
+	return s, nil
+}
+
+func (t topicStore) open(ctx context.Context, consumer Consumer) (*topicSession, error) {
 	conn := kafka.Conn{Opts: t.conn, Hooks: consumer.Hooks}
 	if len(t.conn) == 0 {
 		conn.Opts = consumer.Conn
 	}
 	conn = conn.ForProducer()
-	if consumer.Name == "" {
-		return nil, errors.New("resume: the consumer's Name is empty")
-	}
 	_, err := conn.Check()
-	if err = errors.Join(err, kafka.CheckTopic(t.topic)); err == nil {
-		err = t.refuseIfRead(ctx, conn)
+	if err := errors.Join(err, kafka.CheckTopic(t.topic)); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = conn.Probe(ctx, func(client *kgo.Client) error { return t.ensure(ctx, client) })
+	if err := t.refuseIfRead(ctx, conn); err != nil {
+		return nil, err
 	}
-	var s *topicSession
-	if err == nil {
-		s, err = openTopicSession(ctx, t.topic, conn, consumer)
+	if err := conn.Probe(ctx, func(client *kgo.Client) error { return t.ensure(ctx, client) }); err != nil {
+		return nil, err
 	}
-	if err != nil {
-		return nil, fmt.Errorf("resume: topic %q: %w", t.topic, err)
-	}
-	return s, nil
+	return openTopicSession(ctx, t.topic, conn, consumer)
 }
 
 // refuseIfRead refuses a pipeline that would take its own positions for input, and so never come to rest.

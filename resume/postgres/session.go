@@ -130,10 +130,11 @@ func (s *session) Load(ctx context.Context, keys []resume.Key) (map[resume.Key]r
 	var key resume.Key
 	var p resume.Position
 	_, err := pgx.ForEachRow(rows, []any{&version, &key.Topic, &key.Partition, &p.Offset, &p.Gaps, &p.LeaderEpoch, &p.TopicID, &p.Opaque}, func() error {
-		if positions[key] = p; version != formatVersion || p.Offset < 0 {
+		if version != formatVersion || p.Offset < 0 {
 			return stream.Permanent(fmt.Errorf("the row of topic %q partition %d has version %d and offset %d; this release reads version %d, from offset 0",
 				key.Topic, key.Partition, version, p.Offset, formatVersion))
 		}
+		positions[key] = p
 		return nil
 	})
 	if err != nil {
@@ -192,10 +193,11 @@ func (s *session) stage(ctx context.Context, tx pgx.Tx, positions map[resume.Key
 		return stamp, err
 	}
 	fenced := &resume.FencedError{Consumer: s.name}
-	for _, key := range keys {
-		if _, ours := stamp.before[key]; !ours && key == whole {
-			return stamp, fenced
-		} else if !ours {
+	if _, ours := stamp.before[whole]; !ours && !s.shared {
+		return stamp, fenced
+	}
+	for key := range positions {
+		if _, ours := stamp.before[key]; !ours {
 			fenced.Keys = append(fenced.Keys, key)
 		}
 	}

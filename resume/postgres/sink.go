@@ -119,7 +119,8 @@ func (w *writer[T]) commit(ctx context.Context, books *ledger.Books) error {
 		}
 		return w.transact(ctx, books)
 	})
-	if w.dead = stream.IsPermanent(err); w.dead {
+	if stream.IsPermanent(err) {
+		w.dead = true
 		w.pending.Close()
 		w.host.Fail(err)
 		return host.ErrClosed

@@ -101,8 +101,8 @@ func (s *session) explain(err error) error {
 	if _, fenced := errors.AsType[*resume.FencedError](err); err == nil || fenced {
 		return err
 	}
-	_, answered := errors.AsType[*pgconn.PgError](err)
-	if err = fmt.Errorf("postgres: table %s: %w", s.table, err); answered && !passing(err) {
+	err = fmt.Errorf("postgres: table %s: %w", s.table, err)
+	if _, answered := errors.AsType[*pgconn.PgError](err); answered && !passing(err) {
 		return stream.Permanent(err)
 	}
 	return err

@@ -49,9 +49,10 @@ func (w *writer[T]) transact(ctx context.Context, books *ledger.Books) error {
 	if err = w.call(ctx, lent{tx}, originOf(changed)); err != nil {
 		return w.judge(err, conn.Conn().IsClosed(), changed)
 	}
-	if err = tx.Commit(ctx); err != nil && !conn.Conn().IsClosed() {
-		return w.judge(err, false, changed)
-	} else if err != nil {
+	if err = tx.Commit(ctx); err != nil {
+		if !conn.Conn().IsClosed() { // the database has refused it
+			return w.judge(err, false, changed)
+		}
 		conn.Release()
 		if err := resolve(ctx, s, slices.Collect(maps.Keys(positions)), stamp.now, err); err != nil {
 			return err
