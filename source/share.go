@@ -84,7 +84,7 @@ func (q *queue) defaults() []kgo.Opt {
 
 func newQueue(h *host.Host, config ShareConfig) (_ *queue, err error) {
 	q := &queue{ShareConfig: config, host: h, conn: kafka.Conn{Opts: config.Conn, Hooks: config.Hooks}}
-	q.lined, q.taken = make(chan struct{}, 1), make(chan struct{})
+	q.lined, q.taken, q.partitions = make(chan struct{}, 1), make(chan struct{}), map[kafka.Partition]health.Partition{}
 	if err := config.check(h.Budget); err != nil {
 		return nil, err
 	}

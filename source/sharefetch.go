@@ -42,7 +42,8 @@ func (m *member) OnBrokerRead(_ kgo.BrokerMetadata, key int16, size int, _, _ ti
 	if kmsg.Key(key) != kmsg.ShareFetch {
 		return
 	}
-	if m.fetching.Store(err == nil && size > smallReply); err == nil && !m.joined.Swap(true) {
+	m.fetching.Store(err == nil && size > smallReply)
+	if err == nil && !m.joined.Swap(true) {
 		m.queue.joined.Store(true)
 		m.queue.clearCondition("group")
 	}
@@ -56,9 +57,11 @@ func (m *member) awaitFetch() {
 	if !m.joined.Load() {
 		looks = firstQuietLooks
 	}
-	for quiet := 0; quiet < looks && time.Now().Before(limit) && m.queue.lastChance.Err() == nil; quiet++ {
-		if time.Sleep(reviewInterval); m.fetching.Load() {
-			quiet = -1
+	for quiet := 0; quiet < looks && time.Now().Before(limit) && m.queue.lastChance.Err() == nil; {
+		time.Sleep(reviewInterval)
+		quiet++
+		if m.fetching.Load() {
+			quiet = 0
 		}
 		if m.review(false) {
 			m.flush()

@@ -43,6 +43,11 @@ type terms struct {
 
 func (t terms) isLast(r *kgo.Record) bool { return int(r.DeliveryCount()) >= t.deliveries }
 
+// persistInSetup tries until the cluster answers or refuses, or the setup limit has passed.
+func persistInSetup(ctx context.Context, try func(context.Context) error) error {
+	return kafka.Persist(ctx, setupLimit, kafka.Refused, try)
+}
+
 // survey checks what a member would answer with silence, and sets the group up before its first fetch.
 func (q *queue) survey(ctx context.Context, client *kgo.Client) error {
 	if err := checkShareSupport(ctx, client); err != nil {
@@ -70,7 +75,7 @@ func (q *queue) survey(ctx context.Context, client *kgo.Client) error {
 
 func checkShareSupport(ctx context.Context, client *kgo.Client) error {
 	var resp *kmsg.ApiVersionsResponse
-	err := kafka.Persist(ctx, setupLimit, kafka.Refused, func(ctx context.Context) (err error) {
+	err := persistInSetup(ctx, func(ctx context.Context) (err error) {
 		req := kmsg.NewPtrApiVersionsRequest()
 		req.ClientSoftwareName, req.ClientSoftwareVersion = "weir", "1"
 		resp, err = req.RequestWith(ctx, client)
@@ -97,7 +102,7 @@ func checkShareSupport(ctx context.Context, client *kgo.Client) error {
 
 // groupKind returns the type of the group of that name, or "" if there is none.
 func groupKind(ctx context.Context, client *kgo.Client, group string) (kind string, err error) {
-	err = kafka.Persist(ctx, setupLimit, kafka.Refused, func(ctx context.Context) error {
+	err = persistInSetup(ctx, func(ctx context.Context) error {
 		resp, err := kmsg.NewPtrListGroupsRequest().RequestWith(ctx, client)
 		if resp == nil {
 			return err
@@ -125,14 +130,14 @@ type groupSettings struct {
 // setUp makes the settings that nobody has made, and returns all that it can read. A new group must not begin without
 // them: its first fetch would fix its start at the end of the log for good.
 func (q *queue) setUp(ctx context.Context, client *kgo.Client, isNew bool) (settings groupSettings, err error) {
-	err = kafka.Persist(ctx, setupLimit, kafka.Refused, func(ctx context.Context) (err error) {
+	err = persistInSetup(ctx, func(ctx context.Context) (err error) {
 		settings, err = readSettings(ctx, client, q.Group)
 		return err
 	})
 	wanted := q.wantedSettings()
 	maps.DeleteFunc(wanted, func(name, _ string) bool { return settings.chosen[name] || q.KeepGroupSettings })
 	if err == nil && len(wanted) > 0 {
-		err = kafka.Persist(ctx, setupLimit, kafka.Refused, func(ctx context.Context) error { return writeSettings(ctx, client, q.Group, wanted) })
+		err = persistInSetup(ctx, func(ctx context.Context) error { return writeSettings(ctx, client, q.Group, wanted) })
 		if err == nil {
 			maps.Copy(settings.values, wanted)
 		}
@@ -169,9 +174,9 @@ func (q *queue) wantedSettings() map[string]string {
 func (q *queue) adopt(settings groupSettings) {
 	log := q.host.Log.With("group", q.Group)
 	read, _ := strconv.Atoi(settings.values[limitSetting])
-	q.terms = terms{
-		deliveries: min(cmp.Or(read, q.DeliveryLimit, lowestLimit), cmp.Or(q.DeliveryLimit, read, lowestLimit)),
-		renews:     settings.values[renewSetting] != "false",
+	q.terms = terms{deliveries: cmp.Or(read, q.DeliveryLimit, lowestLimit), renews: settings.values[renewSetting] != "false"}
+	if q.DeliveryLimit > 0 {
+		q.terms.deliveries = min(q.terms.deliveries, q.DeliveryLimit)
 	}
 	if settings.values[isolationSetting] == "read_committed" {
 		q.terms.isolation = 1

@@ -45,7 +45,8 @@ func newHaul(m *member, records []*kgo.Record) (h *haul, bytes int) {
 	h = &haul{member: m, records: records[:n:n], received: time.Now(), open: make([]int, n)}
 	offsets := make([]int64, n)
 	for i, r := range h.records {
-		h.open[i], offsets[i], bytes = i, r.Offset, bytes+kafka.Footprint(r)
+		h.open[i], offsets[i] = i, r.Offset
+		bytes += kafka.Footprint(r)
 	}
 	h.handles = m.queue.host.Epoch.Issue(first.Topic, first.Partition, offsets, h)
 	return h, bytes
@@ -205,9 +206,10 @@ func (h *haul) unfinished() (n int, first int64) {
 	defer h.mu.Unlock()
 	for _, i := range h.open {
 		if _, acked := h.handles.At(i).Result(); !acked {
-			if n++; n == 1 {
+			if n == 0 {
 				first = h.records[i].Offset
 			}
+			n++
 		}
 	}
 	return n, first

@@ -43,9 +43,6 @@ func (q *queue) noteUnsent(err error) {
 func (q *queue) notePartitions(topics []kmsg.MetadataResponseTopic) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.partitions == nil {
-		q.partitions = map[kafka.Partition]health.Partition{}
-	}
 	for _, id := range kafka.PartitionsOf(topics) {
 		if !has(q.partitions, id) {
 			q.partitions[id] = unknownPartition(id)
@@ -74,7 +71,8 @@ func (q *queue) refresh(ctx context.Context) error {
 	for id, end := range ends {
 		p := q.partitions[id]
 		if at, ok := progress[id]; ok {
-			if p.Committed, p.Lag = at.StartOffset, at.Lag; at.Lag < 0 {
+			p.Committed, p.Lag = at.StartOffset, at.Lag
+			if at.Lag < 0 { // the coordinator does not know it
 				p.Lag = max(0, end-max(at.StartOffset, 0))
 			}
 		}
@@ -143,7 +141,8 @@ func (q *queue) report(s *health.Snapshot) {
 			if age := time.Since(h.received); p.InFlight == 0 || age > p.OldestAge {
 				p.Oldest, p.OldestAge = first, age
 			}
-			p.InFlight, s.InFlight = p.InFlight+n, s.InFlight+n
+			p.InFlight += n
+			s.InFlight += n
 			partitions[id] = p
 		}
 	}

@@ -132,7 +132,8 @@ func (m *member) collect() int {
 	total := 0
 	for rest := records; len(rest) > 0; {
 		h, bytes := newHaul(m, rest)
-		hauls, rest, total = append(hauls, h), rest[len(h.records):], total+bytes
+		hauls, rest = append(hauls, h), rest[len(h.records):]
+		total += bytes
 	}
 	m.setHauls(slices.Concat(m.hauls, hauls))
 	m.queue.noteTaken(len(records), total)
@@ -177,7 +178,8 @@ func (m *member) review(final bool) (marked bool) {
 	q, in := m.queue, &m.round
 	in.now, in.final, in.stopped = time.Now(), final, chans.Closed(q.taken)
 	in.stopping, in.backingOff = chans.Closed(q.stopping) && !in.stopped, false
-	if in.renew = in.now.After(m.renewAt); in.renew {
+	in.renew = in.now.After(m.renewAt)
+	if in.renew {
 		m.renewAt = in.now.Add(m.renewEvery)
 	}
 	m.setHauls(slices.DeleteFunc(slices.Clone(m.hauls), func(h *haul) bool { return h.review(in) }))

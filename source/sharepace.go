@@ -99,11 +99,13 @@ func (p *pace) learn(s sample) {
 	if p.fixedSize > 0 && s.polls > 0 { // a fetch's limit in bytes can keep polls far below their size
 		p.leastPoll = int64(s.polled / s.polls)
 	}
-	if p.quiet += s.span; s.full > 0 || s.stalled > 0 {
+	p.quiet += s.span
+	if s.full > 0 || s.stalled > 0 {
 		p.quiet = 0
 	}
 	clients, hungry := p.clients, s.emitting < s.span/2
-	if wasBehind := p.measure(s); hungry {
+	wasBehind := p.measure(s)
+	if hungry {
 		room := max(crowdedGroup-s.groupSize, 0)
 		clients = max(clients, min(p.wanted(s), clients+room, maxClients))
 	} else if wasBehind {
@@ -129,7 +131,9 @@ func (p *pace) measure(s sample) (lowered bool) {
 		p.capacity = max(p.capacity, shown)
 		return false
 	}
-	if p.behind, p.finishedBehind = p.behind+s.span, p.finishedBehind+s.finished; p.behind < behindFor {
+	p.behind += s.span
+	p.finishedBehind += s.finished
+	if p.behind < behindFor {
 		return false
 	}
 	p.capacity = min(p.capacity, within(p.finishedBehind, p.behind))

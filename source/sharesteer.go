@@ -46,7 +46,8 @@ func (q *queue) steer(ctx context.Context) {
 		}
 		if span := time.Since(began); span >= sampleSpan {
 			began = began.Add(span)
-			if s := q.takeSample(span); settleIn(members) {
+			s := q.takeSample(span)
+			if settleIn(members) {
 				s.stalled = stalled(members, soon) // those that are leaving too: they keep their partitions till then
 				p.learn(s)
 				q.muster(ctx, p)
@@ -123,20 +124,25 @@ func (q *queue) takeSample(span time.Duration) (s sample) {
 	defer q.mu.Unlock()
 	s, q.sample = q.sample, sample{}
 	if q.emitting.Load() {
-		s.emitting, q.emitBegan = s.emitting+time.Since(q.emitBegan), time.Now()
+		s.emitting += time.Since(q.emitBegan)
+		q.emitBegan = time.Now()
 	}
 	s.span, s.inFlight, s.partitions, s.groupSize = span, int(q.held.Load()), len(q.partitions), q.groupSize
 	return s
 }
 
 func (q *queue) notePoll(records int, full bool, fetching, working time.Duration) {
+	if records == 0 {
+		return
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if s := &q.sample; records > 0 {
-		s.polls, s.polled, s.fetching, s.working = s.polls+1, s.polled+records, s.fetching+fetching, s.working+working
-		if full {
-			s.full++
-		}
+	q.sample.polls++
+	q.sample.polled += records
+	q.sample.fetching += fetching
+	q.sample.working += working
+	if full {
+		q.sample.full++
 	}
 }
 
@@ -144,11 +150,13 @@ func (q *queue) noteTaken(records, bytes int) {
 	q.held.Add(int64(records))
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.sample.taken, q.sample.bytes = q.sample.taken+records, q.sample.bytes+bytes
+	q.sample.taken += records
+	q.sample.bytes += bytes
 }
 
 func (q *queue) noteFinished(done int, released []*kgo.Record, stopped bool) {
-	if q.held.Add(-int64(done + len(released))); stopped {
+	q.held.Add(-int64(done + len(released)))
+	if stopped {
 		q.left.Add(int64(len(released)))
 	}
 	for _, r := range released {
