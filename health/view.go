@@ -139,7 +139,8 @@ func latencies(now, before *Histogram) (mean, p99 string) {
 	mean = duration(time.Duration((now.Seconds() - before.Seconds()) / float64(n) * float64(time.Second)))
 	var within int64
 	for i, bound := range bounds {
-		if within += now.Buckets[i] - before.Buckets[i]; 100*within >= 99*n {
+		within += now.Buckets[i] - before.Buckets[i]
+		if 100*within >= 99*n {
 			return mean, "≤ " + duration(bound)
 		}
 	}

@@ -61,7 +61,8 @@ func (e exporter) collect(out chan<- prometheus.Metric) {
 	taken := names{}
 	for _, stage := range s.Stages {
 		name := taken.unique(stage.Name)
-		if e.stages.collect(out, &stage, name); stage.Latency.Count() > 0 {
+		e.stages.collect(out, &stage, name)
+		if stage.Latency.Count() > 0 {
 			out <- histogram(e.latency, &stage.Latency, name)
 		}
 	}

@@ -52,7 +52,8 @@ func receive[T any](ctx context.Context, observable rxgo.Iterable, out *stream.E
 
 func value[T any](item rxgo.Item) (T, error) {
 	v, ok := item.V.(T)
-	if bothNil := item.V == nil && any(v) == nil; item.E != nil || ok || bothNil {
+	nilInterface := item.V == nil && any(v) == nil // a fit value if T is an interface, though the assertion fails
+	if item.E != nil || ok || nilInterface {
 		return v, item.E
 	}
 	return v, fmt.Errorf("rx: an item is of type %T, not %v", item.V, reflect.TypeFor[T]())

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weir/weir/ack"
+	"github.com/weir/weir/internal/kafka"
 	"github.com/weir/weir/stream"
 )
 
@@ -35,12 +36,7 @@ type Source[T any] struct {
 
 	mu       sync.Mutex
 	latest   []*ack.Block // each value's latest delivery
-	trackers map[partition]*ack.Tracker
-}
-
-type partition struct {
-	topic  string
-	number int32
+	trackers map[kafka.Partition]*ack.Tracker
 }
 
 // NewSource returns a source of the values. Each has its index as its offset, in partition 0 of topic "streamtest".
@@ -88,23 +84,23 @@ func (s *Source[T]) emit(ctx context.Context, out *stream.Emitter[T]) {
 }
 
 // resume gives each partition a new tracker, and returns the positions that the last run left.
-func (s *Source[T]) resume(epoch *ack.Epoch) map[partition]ack.Position {
+func (s *Source[T]) resume(epoch *ack.Epoch) map[kafka.Partition]ack.Position {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	stored, trackers := map[partition]ack.Position{}, map[partition]*ack.Tracker{}
+	stored, trackers := map[kafka.Partition]ack.Position{}, map[kafka.Partition]*ack.Tracker{}
 	for i := range s.values {
 		if _, p, _ := s.at(i); trackers[p] == nil {
 			if before := s.trackers[p]; before != nil {
 				stored[p] = before.Position()
 			}
-			trackers[p] = ack.NewTracker(epoch, p.topic, p.number, stored[p])
+			trackers[p] = ack.NewTracker(epoch, p.Topic, p.Partition, stored[p])
 		}
 	}
 	s.trackers = trackers
 	return stored
 }
 
-func (s *Source[T]) track(i int, p partition, payload ack.Payload) *ack.Handle {
+func (s *Source[T]) track(i int, p kafka.Partition, payload ack.Payload) *ack.Handle {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.latest[i] = s.trackers[p].Track([]int64{int64(i)}, payload)
@@ -112,14 +108,14 @@ func (s *Source[T]) track(i int, p partition, payload ack.Payload) *ack.Handle {
 }
 
 // at returns the i-th value as it is to be emitted.
-func (s *Source[T]) at(i int) (T, partition, ack.Payload) {
+func (s *Source[T]) at(i int) (T, kafka.Partition, ack.Payload) {
 	given, _ := any(s.values[i]).(*kgo.Record)
 	if given == nil {
-		return s.values[i], partition{topic: name}, nil
+		return s.values[i], kafka.Partition{Topic: name}, nil
 	}
 	r := *given
 	r.Topic, r.Offset = cmp.Or(r.Topic, name), int64(i)
-	return any(&r).(T), partition{r.Topic, r.Partition}, holder{&r}
+	return any(&r).(T), kafka.Partition{Topic: r.Topic, Partition: r.Partition}, holder{&r}
 }
 
 // A holder lets sources and sinks find the record behind a handle.
