@@ -137,7 +137,7 @@ func (c *consumer) open(ctx context.Context) (_ stream.Reader[*kgo.Record], err 
 		c.Control.detach()
 		return nil, err
 	}
-	opts := c.sizer.options()
+	opts, stalls := c.sizer.options(), new(stallWatch)
 	if c.Group != "" {
 		opts = append(opts, c.groupOptions()...)
 	}
@@ -145,7 +145,7 @@ func (c *consumer) open(ctx context.Context) (_ stream.Reader[*kgo.Record], err 
 		kgo.KeepControlRecords(), // so that the commit passes a transaction's marker
 		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()),
-		kgo.WithHooks(&c.dials),
+		kgo.WithHooks(&c.dials, stalls),
 	)
 	if c.claimed() {
 		c.CommitInterval = cmp.Or(c.CommitInterval, ledger.Interval)
@@ -163,6 +163,7 @@ func (c *consumer) open(ctx context.Context) (_ stream.Reader[*kgo.Record], err 
 		c.background.Go(c.assignLoop)
 	}
 	c.background.Go(c.commitLoop)
+	c.background.Go(func() { stalls.run(c) })
 	c.background.Go(func() {
 		c.monitor(c.ctx, c.host, func() error { c.tendGroup(); return c.refreshEnds() }, c.missingTopic)
 	})

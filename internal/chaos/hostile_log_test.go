@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,12 +16,19 @@ import (
 	"github.com/weir/weir/internal/kafkatest"
 )
 
+const (
+	abortedProducer = 7
+	transactional   = 0x10 // among a batch's attributes
+)
+
 // A forged batch is one that no producer would make. Kafka itself checks only that its checksum and its counts are true.
 type forged struct {
 	records    []byte // as compressed
 	codec      kgo.CompressionCodecType
 	count      int32 // of the offsets that it takes
 	claimed    int32 // the count that it states, if another
+	emptied    bool  // by compaction, so it states none
+	aborted    bool
 	damagedSum bool
 }
 
@@ -32,6 +40,11 @@ func forge(t *testing.T, codec kgo.CompressionCodec, n int, like kmsg.Record) fo
 		body = like.AppendTo(body[:0])[1:] // without its length, which is 0 so far
 		records = append(binary.AppendVarint(records, int64(len(body))), body...)
 	}
+	return pack(t, codec, n, records)
+}
+
+// pack makes a batch of bytes that pass for n records.
+func pack(t *testing.T, codec kgo.CompressionCodec, n int, records []byte) forged {
 	f := forged{records: records, count: int32(n)}
 	compressor, err := kgo.DefaultCompressor(codec)
 	require.NoError(t, err)
@@ -58,6 +71,12 @@ func (f forged) at(offset int64) []byte {
 		FirstOffset: offset, Magic: 2, Attributes: int16(f.codec), LastOffsetDelta: f.count - 1,
 		ProducerID: -1, NumRecords: max(f.count, f.claimed), Records: f.records,
 	}
+	if f.emptied {
+		batch.NumRecords = 0
+	}
+	if f.aborted {
+		batch.ProducerID, batch.Attributes = abortedProducer, batch.Attributes|transactional
+	}
 	raw := batch.AppendTo(nil)
 	sum := crc32.Checksum(raw[21:], crc32.MakeTable(crc32.Castagnoli))
 	if f.damagedSum {
@@ -70,8 +89,10 @@ func (f forged) at(offset int64) []byte {
 
 // A forgedLog is what a fake broker serves as its one partition.
 type forgedLog struct {
-	start   int64
-	batches []forged
+	start    int64
+	batches  []forged
+	oneByOne bool          // a fetch gets one batch, however much it asks for
+	skims    *atomic.Int64 // if set, counts the fetches that ask for a single batch
 }
 
 func (l forgedLog) end() int64 {
@@ -83,10 +104,13 @@ func (l forgedLog) end() int64 {
 }
 
 func (l forgedLog) read(from int64, limit int32) (raw []byte) {
+	if l.skims != nil && limit == 1 {
+		l.skims.Add(1)
+	}
 	offset := l.start
 	for _, f := range l.batches {
 		if offset+int64(f.count) > from {
-			if raw != nil && len(raw)+len(f.records) > int(limit) {
+			if raw != nil && (l.oneByOne || len(raw)+len(f.records) > int(limit)) {
 				break
 			}
 			raw = slices.Concat(raw, f.at(offset))
@@ -104,6 +128,7 @@ func (l forgedLog) serve(c *kafkatest.Cluster) {
 		for _, t := range request.(*kmsg.FetchRequest).Topics {
 			p := kmsg.NewFetchResponseTopicPartition()
 			p.HighWatermark, p.LastStableOffset = l.end(), l.end()
+			p.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{{ProducerID: abortedProducer}}
 			p.RecordBatches = l.read(t.Partitions[0].FetchOffset, t.Partitions[0].PartitionMaxBytes)
 			resp.Topics = append(resp.Topics, kmsg.FetchResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: []kmsg.FetchResponseTopicPartition{p}})
 		}

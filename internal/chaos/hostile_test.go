@@ -1,9 +1,13 @@
 package chaos
 
 import (
+	"bytes"
+	"fmt"
+	"io"
 	"math"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -13,6 +17,7 @@ import (
 
 	"github.com/weir/weir/ack"
 	"github.com/weir/weir/health"
+	"github.com/weir/weir/internal/kafka"
 	"github.com/weir/weir/internal/kafkatest"
 	"github.com/weir/weir/source"
 	"github.com/weir/weir/stream"
@@ -74,6 +79,67 @@ func TestUnreadableBatchEndsTheRunAndIsNamed(t *testing.T) {
 			require.LessOrEqual(t, s.Committed("g", s.topic)[0], int64(5))
 		})
 	}
+}
+
+func TestUndecodableBatchEndsTheRunAndIsNamed(t *testing.T) {
+	t.Parallel()
+	plain := kgo.NoCompression()
+	good, garbage := forge(t, plain, 5, kmsg.Record{}), func(n int) []byte { return bytes.Repeat([]byte{0xff}, n) }
+	aborted, bad := good, forged{records: garbage(20), count: 1}
+	aborted.aborted = true
+	for name, c := range map[string]struct {
+		batches        []forged
+		offset, commit int64
+	}{
+		"first":                {[]forged{bad}, 0, 0},
+		"last":                 {[]forged{good, bad}, 5, 5},
+		"compressed":           {[]forged{good, pack(t, kgo.GzipCompression(), 1, garbage(20))}, 5, 5},
+		"after its 5th record": {[]forged{good, {records: slices.Concat(good.records, garbage(20)), count: 6}}, 10, 10},
+		"behind other batches": {[]forged{good, aborted, {count: 5, emptied: true}, bad}, 15, 5},
+		"a fetch by itself":    {[]forged{good, {records: garbage(200 << 10), count: 1}, good}, 5, 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newHostileScene(t, forgedLog{batches: c.batches})
+			r := s.relay()
+			require.Equal(t, 1, r.Wait())
+			require.Contains(t, r.Stderr(), fmt.Sprintf("topic %q partition 0 offset %d: %v", s.topic, c.offset, kafka.ErrUndecodable))
+			require.Equal(t, c.commit, s.Committed("g", s.topic)[0])
+		})
+	}
+}
+
+func TestBatchesThatGiveNoRecordAreNotTakenForUndecodable(t *testing.T) {
+	t.Parallel()
+	zstd := kgo.ZstdCompression()
+	aborted := forge(t, zstd, 5, kmsg.Record{})
+	aborted.aborted = true
+	for name, batch := range map[string]forged{"aborted": aborted, "emptied": {count: 5, emptied: true}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			// The client gets one batch with each fetch, so it reads for as long as the test lasts and delivers nothing.
+			log := forgedLog{batches: slices.Repeat([]forged{batch}, 20_000), oneByOne: true, skims: new(atomic.Int64)}
+			r := newHostileScene(t, log).relay()
+			kafkatest.Eventually(t, "batches have been checked", func() bool { return r.Exited() || log.skims.Load() > 3 })
+			require.False(t, r.Exited())
+			r.Stop()
+		})
+	}
+}
+
+// fullDecompressor refuses every batch, as a source's does once it has enough for one poll.
+type fullDecompressor struct{}
+
+func (fullDecompressor) Decompress([]byte, kgo.CompressionCodecType) ([]byte, error) {
+	return nil, io.ErrShortBuffer
+}
+
+func TestBatchThatTheDecompressorPutsOffIsNotTakenForUndecodable(t *testing.T) {
+	t.Parallel()
+	s := newHostileScene(t, forgedLog{batches: []forged{forge(t, kgo.ZstdCompression(), 1, megabyte())}})
+	_, err := kafka.Skim(s.Context(), s.NewClient(kgo.WithDecompressor(fullDecompressor{})), kafka.Partition{Topic: s.topic}, 0, 1)
+	require.ErrorIs(t, err, io.ErrShortBuffer)
+	require.NotErrorIs(t, err, kafka.ErrUndecodable)
 }
 
 func TestOddLogIsReadToItsEndInBoundedMemory(t *testing.T) {
