@@ -20,6 +20,8 @@ const (
 	// commitLimit bounds one periodic commit, and lastCommitLimit all tries at a revoke or a stop.
 	commitLimit     = 15 * time.Second
 	lastCommitLimit = 5 * time.Second
+	// commitGrace is how long a periodic commit may go on after a stop.
+	commitGrace = 2 * time.Second
 )
 
 // commitLoop is the throttle: it commits at each interval, and sooner after a failure.
@@ -32,14 +34,12 @@ func (c *consumer) commitLoop() {
 	})
 }
 
-// commitOnce gives a commit that is under way at a stop a moment to be answered: if it were cancelled, it could reach
-// the broker after the last one.
+// commitOnce gives a commit that is under way at a stop a moment to be answered. One that is cancelled counts as
+// failed, and could still reach a store after the last one.
 func (c *consumer) commitOnce() error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), commitLimit)
 	defer cancel()
-	grace := time.AfterFunc(commitLimit, cancel)
-	defer grace.Stop()
-	defer context.AfterFunc(c.ctx, func() { grace.Reset(2 * time.Second) })()
+	defer context.AfterFunc(c.ctx, func() { time.AfterFunc(commitGrace, cancel) })()
 	return c.commit(ctx)
 }
 

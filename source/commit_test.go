@@ -18,6 +18,7 @@ import (
 	"github.com/weir/weir/ack"
 	"github.com/weir/weir/health"
 	"github.com/weir/weir/internal/kafkatest"
+	"github.com/weir/weir/resume"
 	"github.com/weir/weir/source"
 	"github.com/weir/weir/stream"
 	"github.com/weir/weir/stream/codec"
@@ -185,6 +186,52 @@ func TestDelayedCommitDoesNotOvertakeLaterOnes(t *testing.T) {
 	time.AfterFunc(600*time.Millisecond, leave.Release) // until it has left, the broker takes the member's commits
 	require.NoError(t, in.Wait())
 	require.Equal(t, map[int32]int64{0: 100}, s.committed())
+}
+
+// A hookedStore calls before ahead of each save, which then fails with its error.
+type hookedStore struct {
+	resume.Store
+	before func(context.Context) error
+}
+
+func (s hookedStore) Open(ctx context.Context, consumer resume.Consumer) (resume.Session, error) {
+	session, err := s.Store.Open(ctx, consumer)
+	return hookedSession{session, s.before}, err
+}
+
+type hookedSession struct {
+	resume.Session
+	before func(context.Context) error
+}
+
+func (s hookedSession) Save(ctx context.Context, positions map[resume.Key]resume.Position) error {
+	if err := s.before(ctx); err != nil {
+		return err
+	}
+	return s.Session.Save(ctx, positions)
+}
+
+func TestStopGivesACommitUnderWayTwoSecondsAndThenCancelsIt(t *testing.T) {
+	t.Parallel()
+	s := fakeScene(t, 1, 1)
+	var saves kafkatest.Journal[context.Context]
+	var cancelled time.Time
+	s.Store = hookedStore{resume.Topic("positions"), func(ctx context.Context) error {
+		saves.Add(ctx)
+		if saves.Len() > 1 {
+			return nil
+		}
+		<-ctx.Done()
+		cancelled = time.Now()
+		return ctx.Err()
+	}}
+	job := s.each(s.work)
+	job.Await("a commit is under way", func(health.Snapshot) bool { return saves.Len() == 1 })
+	stopped := time.Now()
+	job.Stop()
+	require.GreaterOrEqual(t, cancelled.Sub(stopped), 2*time.Second)
+	require.ErrorIs(t, saves.All()[0].Err(), context.Canceled, "it must not run to its own deadline")
+	require.Empty(t, s.rest())
 }
 
 func TestCommitsAreThrottledAndSilentWhenIdle(t *testing.T) {
