@@ -45,14 +45,14 @@ func (f *flags) pipeline() *stream.Pipeline {
 
 func (f *flags) source() stream.Stream[*kgo.Record] {
 	conn := []kgo.Opt{kgo.SeedBrokers(strings.Split(f.brokers, ",")...)}
+	if f.via != "" {
+		conn = append(conn, kgo.Dialer(f.dial))
+	}
 	if f.mode == "share" {
 		return source.Share(source.ShareConfig{Conn: conn, Group: f.group, Topics: []string{f.from}})
 	}
 	if f.sessionTimeout > 0 {
 		conn = append(conn, kgo.SessionTimeout(f.sessionTimeout), kgo.HeartbeatInterval(min(f.sessionTimeout/4, 3*time.Second)))
-	}
-	if f.via != "" {
-		conn = append(conn, kgo.Dialer(f.dial))
 	}
 	if f.protocol == "consumer" {
 		conn = append(conn, kgo.ServerSideBalancer())

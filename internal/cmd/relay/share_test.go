@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/weir/weir/internal/kafkatest"
 )
@@ -76,6 +77,17 @@ func TestShareRelayRunsACallLongerThanTheLockOnce(t *testing.T) {
 		r.Stop()
 	}
 	require.ElementsMatch(t, k.keys(k.from), k.keys(k.to))
+}
+
+func TestShareRelayGoesThroughItsProxy(t *testing.T) {
+	k := newShareTask(t, 30*time.Second, 1)
+	proxy := k.Proxy()
+	fetch := proxy.Hold(kafkatest.Request, kmsg.ShareFetch, 1)
+	r := k.share("-via", proxy.Via())
+	fetch.Await(1)
+	fetch.Release()
+	k.AwaitNoShareLag(k.group, k.from)
+	r.Stop()
 }
 
 func TestShareRelayNeedsAPolicyAndHasNoEnd(t *testing.T) {
