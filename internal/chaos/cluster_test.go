@@ -21,11 +21,8 @@ import (
 	"github.com/weir/weir/internal/kafkatest"
 )
 
-// settings are for three replicas, quick failover and short sessions.
+// settings add three replicas, quick failover and short sessions to kafkatest's broker.properties.
 const settings = `
-process.roles=broker,controller
-controller.listener.names=CONTROLLER
-auto.create.topics.enable=false
 default.replication.factor=3
 min.insync.replicas=2
 offsets.topic.replication.factor=3
@@ -33,22 +30,14 @@ offsets.topic.num.partitions=6
 transaction.state.log.replication.factor=3
 transaction.state.log.min.isr=2
 transaction.state.log.num.partitions=6
-transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
 share.coordinator.state.topic.replication.factor=3
 share.coordinator.state.topic.min.isr=2
 share.coordinator.state.topic.num.partitions=6
-group.initial.rebalance.delay.ms=0
-group.min.session.timeout.ms=1000
-group.consumer.min.session.timeout.ms=2000
 group.consumer.session.timeout.ms=4000
-group.consumer.min.heartbeat.interval.ms=100
 group.consumer.heartbeat.interval.ms=500
-group.consumer.assignment.interval.ms=0
 group.share.min.session.timeout.ms=2000
 group.share.session.timeout.ms=4000
-group.share.min.heartbeat.interval.ms=100
 group.share.heartbeat.interval.ms=500
-group.share.min.record.lock.duration.ms=1000
 group.share.record.lock.duration.ms=5000
 broker.session.timeout.ms=3000
 broker.heartbeat.interval.ms=300
@@ -70,6 +59,8 @@ type cluster struct {
 func startCluster(t *testing.T) *cluster {
 	libs, err := exec.Command("../kafkatest/kafka.sh", "libs").Output()
 	require.NoError(t, err)
+	shared, err := os.ReadFile("../kafkatest/broker.properties")
+	require.NoError(t, err)
 	c := &cluster{libs: strings.TrimSpace(string(libs)) + "/*", dir: t.TempDir()}
 	var controllers, voters []string
 	for i := range c.nodes {
@@ -84,7 +75,7 @@ func startCluster(t *testing.T) *cluster {
 	for i := range c.nodes {
 		own := fmt.Sprintf("node.id=%d\ncontroller.quorum.voters=%s\nlisteners=PLAINTEXT://%s,CONTROLLER://%s\nadvertised.listeners=PLAINTEXT://%[3]s\nlog.dirs=%[5]s\n",
 			i, strings.Join(voters, ","), c.addrs[i], controllers[i], c.path(i, "data"))
-		require.NoError(t, os.WriteFile(c.path(i, "properties"), []byte(own+settings), 0o600))
+		require.NoError(t, os.WriteFile(c.path(i, "properties"), []byte(string(shared)+own+settings), 0o600))
 		out, err := exec.Command("java", "-cp", c.libs, "kafka.tools.StorageTool", "format", "-t", "d2Vpci10ZXN0LWJyb2tlcg", "-c", c.path(i, "properties")).CombinedOutput()
 		require.NoError(t, err, "%s", out)
 	}

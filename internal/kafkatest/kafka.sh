@@ -30,11 +30,9 @@ certificate() {
 
 configure() {
 	local listeners="PLAINTEXT://127.0.0.1:$port,SASL_SSL://127.0.0.1:$((port + 1)),SSL://127.0.0.1:$((port + 2))"
-	cat >"$dir/server.properties" <<-END
-		process.roles=broker,controller
+	cat "$here/broker.properties" - >"$dir/server.properties" <<-END
 		node.id=0
 		controller.quorum.voters=0@127.0.0.1:$((port + 3))
-		controller.listener.names=CONTROLLER
 		listeners=$listeners,CONTROLLER://127.0.0.1:$((port + 3))
 		advertised.listeners=$listeners
 		listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL,CONTROLLER:PLAINTEXT
@@ -48,25 +46,16 @@ configure() {
 		authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 		super.users=User:ANONYMOUS
 		log.dirs=$dir/data
-		auto.create.topics.enable=false
 		offsets.topic.replication.factor=1
 		offsets.topic.num.partitions=3
 		transaction.state.log.replication.factor=1
 		transaction.state.log.min.isr=1
 		transaction.state.log.num.partitions=3
-		transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
 		share.coordinator.state.topic.replication.factor=1
 		share.coordinator.state.topic.min.isr=1
 		share.coordinator.state.topic.num.partitions=3
-		group.initial.rebalance.delay.ms=0
-		group.min.session.timeout.ms=1000
-		group.consumer.min.session.timeout.ms=2000
 		group.consumer.session.timeout.ms=6000
-		group.consumer.min.heartbeat.interval.ms=100
 		group.consumer.heartbeat.interval.ms=200
-		group.consumer.assignment.interval.ms=0
-		group.share.min.heartbeat.interval.ms=100
-		group.share.min.record.lock.duration.ms=1000
 		log.cleaner.backoff.ms=200
 	END
 }
