@@ -88,7 +88,9 @@ func (l load) copy(t *testing.T, c *kafkatest.Cluster, from, mode string) (spent
 	spent.wall, spent.peak, spent.read = time.Since(began), r.PeakMemory(), r.BytesRead()
 	r.Stop()
 	spent.cpu = r.CPUTime()
-	require.Equal(t, l.records, countCommitted(t, c, to))
+	copied := 0
+	c.ReadEach(to, func(*kgo.Record) { copied++ }, kgo.FetchMaxBytes(2<<20))
+	require.Equal(t, l.records, copied)
 	return spent
 }
 
@@ -97,27 +99,6 @@ func total(offsets map[int32]int64) (sum int64) {
 		sum += offset
 	}
 	return sum
-}
-
-// countCommitted is like Read, but keeps no record.
-func countCommitted(t *testing.T, c *kafkatest.Cluster, topic string) (n int) {
-	client := c.NewClient(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxBytes(2<<20))
-	defer client.Close()
-	for ends, at := c.Ends(topic), map[int32]int64{}; total(at) < total(ends); {
-		fetches := client.PollFetches(c.Context())
-		require.NoError(t, fetches.Err())
-		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-			for _, r := range p.Records {
-				if !r.Attrs.IsControl() {
-					n++
-				}
-			}
-			if len(p.Records) > 0 {
-				at[p.Partition] = min(p.Records[len(p.Records)-1].Offset+1, ends[p.Partition])
-			}
-		})
-	}
-	return n
 }
 
 // Times are only reported. What a relay reads shows whether it fetches anything twice.

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/weir/weir/internal/chans"
 	"github.com/weir/weir/resume"
 	"github.com/weir/weir/sink"
 	"github.com/weir/weir/source"
@@ -90,14 +91,7 @@ func (w *simWorld) pipeline(m *simMember) *stream.Pipeline {
 		stream.Budget(w.plan.budget, w.plan.budgetBytes), stream.Drain(w.plan.drain), stream.MaxAge(simMaxAge))
 }
 
-func (m *simMember) ended() bool {
-	select {
-	case <-m.done:
-		return true
-	default:
-		return false
-	}
-}
+func (m *simMember) ended() bool { return chans.Closed(m.done) }
 
 // tend checks each member's liveness and each end, and starts a member in place of one that has failed.
 func (w *simWorld) tend() {

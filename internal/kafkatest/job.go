@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir/health"
+	"github.com/weir/weir/internal/chans"
 	"github.com/weir/weir/stream"
 )
 
@@ -59,10 +60,8 @@ func (j *Job) Stop() {
 func (j *Job) Await(what string, condition func(health.Snapshot) bool) {
 	j.t.Helper()
 	Eventually(j.t, what, func() bool {
-		select {
-		case <-j.done:
+		if chans.Closed(j.done) {
 			require.FailNow(j.t, "Run returned before "+what, "%v", j.err)
-		default:
 		}
 		return condition(j.Snapshot())
 	})

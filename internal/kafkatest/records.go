@@ -65,28 +65,33 @@ func (c *Cluster) list(topic string, list func(context.Context, ...string) (kadm
 
 // Read returns the topic's committed records, in order within each partition. It waits for open transactions to end.
 func (c *Cluster) Read(topic string) (records []*kgo.Record) {
+	c.ReadEach(topic, func(r *kgo.Record) { records = append(records, r) })
+	return records
+}
+
+// ReadEach is like Read, but keeps no record.
+func (c *Cluster) ReadEach(topic string, take func(*kgo.Record), opts ...kgo.Opt) {
 	ends := c.Ends(topic)
 	for partition, start := range c.list(topic, c.Admin.ListStartOffsets) {
 		if start >= ends[partition] {
 			delete(ends, partition)
 		}
 	}
-	client := c.NewClient(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
-		kgo.FetchMaxWait(100*time.Millisecond))
+	client := c.NewClient(append(opts, kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
+		kgo.FetchMaxWait(100*time.Millisecond))...)
 	defer client.Close()
 	for len(ends) > 0 {
 		fetches := client.PollFetches(c.Context())
 		require.NoError(c.t, fetches.Err())
 		for r := range fetches.RecordsAll() {
 			if !r.Attrs.IsControl() {
-				records = append(records, r)
+				take(r)
 			}
 			if r.Offset+1 >= ends[r.Partition] {
 				delete(ends, r.Partition)
 			}
 		}
 	}
-	return records
 }
 
 // Commits returns the group's commits for the topic, by partition.

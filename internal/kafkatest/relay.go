@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/weir/weir/internal/chans"
 )
 
 var buildDir string
@@ -142,14 +144,7 @@ func (r *Relay) Wait() int {
 func (r *Relay) State() string { return r.cmd.ProcessState.String() }
 
 // Exited reports whether the process has ended.
-func (r *Relay) Exited() bool {
-	select {
-	case <-r.done:
-		return true
-	default:
-		return false
-	}
-}
+func (r *Relay) Exited() bool { return chans.Closed(r.done) }
 
 // Stderr returns what the process has written to standard error so far.
 func (r *Relay) Stderr() string {

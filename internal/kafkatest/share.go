@@ -75,22 +75,15 @@ func (c *Cluster) GroupSettings(group string) map[string]string {
 // AwaitNoShareLag waits until the share group is done with every record of the topic.
 func (c *Cluster) AwaitNoShareLag(group, topic string) {
 	c.t.Helper()
-	req := kmsg.NewPtrDescribeShareGroupOffsetsRequest()
-	req.Groups = []kmsg.DescribeShareGroupOffsetsRequestGroup{{GroupID: group}}
 	Eventually(c.t, "the share group has no lag", func() bool {
 		behind := c.Ends(topic)
-		resp, err := req.RequestWith(c.Context(), c.Client)
-		if err != nil {
-			return false
-		}
-		for _, t := range resp.Groups[0].Topics {
-			for _, p := range t.Partitions {
-				if t.Topic == topic && (p.Lag == 0 || behind[p.Partition] == 0) {
-					delete(behind, p.Partition)
-				}
+		described, err := c.Admin.DescribeShareGroupOffsets(c.Context(), group)
+		for partition, o := range described[group].Offsets[topic] {
+			if o.Lag == 0 || behind[partition] == 0 {
+				delete(behind, partition)
 			}
 		}
-		return len(behind) == 0
+		return err == nil && len(behind) == 0
 	})
 }
 

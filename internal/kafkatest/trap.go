@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weir/weir/internal/chans"
 )
 
 // A Way is one direction of a [Proxy]'s traffic.
@@ -60,12 +62,7 @@ func (t *Trap) Await(n int) {
 func (t *Trap) Release() { t.release.Do(func() { close(t.released) }) }
 
 func (t *Trap) catches(way Way, key kmsg.Key) bool {
-	select {
-	case <-t.released:
-		return false
-	default:
-		return t.way == way && t.key == key && t.Caught() != t.count
-	}
+	return !chans.Closed(t.released) && t.way == way && t.key == key && t.Caught() != t.count
 }
 
 // pass waits as long as a frame must, and reports whether to send it on.

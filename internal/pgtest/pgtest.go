@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weir/weir/internal/chans"
 	"github.com/weir/weir/internal/kafkatest"
 )
 
@@ -65,19 +66,25 @@ var (
 func (s *Server) initialise() {
 	templateMu.Lock()
 	defer templateMu.Unlock()
-	cmd := s.command("tar", "-xf", "-")
-	if cmd.Stdin = bytes.NewReader(template); template == nil {
-		require.NoError(s.t, os.WriteFile(filepath.Join(s.dir, "password"), []byte(password), 0o644))
-		cmd = s.command(filepath.Join(s.bin, "initdb"), "-D", "data", "-U", "postgres", "-A", "password", "--pwfile", "password",
-			"-E", "UTF8", "--no-locale", "--no-sync")
+	if template != nil {
+		unpack := s.command("tar", "-xf", "-")
+		unpack.Stdin = bytes.NewReader(template)
+		s.run(unpack)
+		return
 	}
-	out, err := cmd.CombinedOutput()
-	require.NoError(s.t, err, "%s", out)
-	if template == nil {
-		out, err = s.command("tar", "-cf", "-", "data").Output()
-		require.NoError(s.t, err)
-		template = out
-	}
+	require.NoError(s.t, os.WriteFile(filepath.Join(s.dir, "password"), []byte(password), 0o644))
+	s.run(s.command(filepath.Join(s.bin, "initdb"), "-D", "data", "-U", "postgres", "-A", "password", "--pwfile", "password",
+		"-E", "UTF8", "--no-locale", "--no-sync"))
+	template = s.run(s.command("tar", "-cf", "-", "data"))
+}
+
+// run returns a command's standard output.
+func (s *Server) run(cmd *exec.Cmd) []byte {
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	require.NoError(s.t, err, "%s", &stderr)
+	return out
 }
 
 func (s *Server) command(name string, args ...string) *exec.Cmd {
@@ -116,11 +123,9 @@ func (s *Server) Start() {
 	s.process, s.exited = process, exited
 	go func() { _ = process.Wait(); close(exited) }()
 	kafkatest.Eventually(s.t, "PostgreSQL answers", func() bool {
-		select {
-		case <-exited:
+		if chans.Closed(exited) {
 			text, _ := os.ReadFile(log.Name())
 			require.FailNow(s.t, "PostgreSQL has exited", "%s", text)
-		default:
 		}
 		conn, err := pgx.Connect(context.Background(), s.URL(s.Addr))
 		return err == nil && conn.Close(context.Background()) == nil
