@@ -47,8 +47,7 @@ type Host struct {
 	// Scopes are opened before everything else, and closed after.
 	Scopes []Scope
 
-	Counter
-
+	counter
 	complete atomic.Bool
 	flushes  atomic.Int32
 	waits    atomic.Int32

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -36,7 +37,7 @@ func CommitOffsets(ctx context.Context, client *kgo.Client, commits map[Partitio
 		if sent = patience.Stop(); !sent {
 			return context.Canceled
 		}
-		fillIn(req, commits)
+		addMetadata(req, commits)
 		return nil
 	})
 	client.CommitOffsetsSync(waiting, offsets, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, answer *kmsg.OffsetCommitResponse, failure error) {
@@ -45,34 +46,34 @@ func CommitOffsets(ctx context.Context, client *kgo.Client, commits map[Partitio
 	if sent || ctx.Err() != nil {
 		return resp, err
 	}
-	req := commitRequest(client, offsets, commits)
+	req := commitRequest(client, commits)
 	if req.Generation < 0 { // the broker would not check who is asking
 		return nil, kerr.UnknownMemberID
 	}
 	return req.RequestWith(ctx, client)
 }
 
-func commitRequest(client *kgo.Client, offsets map[string]map[int32]kgo.EpochOffset, commits map[Partition]Commit) *kmsg.OffsetCommitRequest {
+func commitRequest(client *kgo.Client, commits map[Partition]Commit) *kmsg.OffsetCommitRequest {
 	req := kmsg.NewPtrOffsetCommitRequest()
 	req.Group, _ = client.OptValue(kgo.ConsumerGroup).(string)
 	req.MemberID, req.Generation = client.GroupMetadata()
 	if id, _ := client.OptValue(kgo.InstanceID).(string); id != "" {
 		req.InstanceID = &id
 	}
-	for topic, partitions := range offsets {
+	for topic, numbers := range ByTopic(maps.Keys(commits)) {
 		t := kmsg.OffsetCommitRequestTopic{Topic: topic}
-		for number, at := range partitions {
-			p := kmsg.NewOffsetCommitRequestTopicPartition()
+		for _, number := range numbers {
+			p, at := kmsg.NewOffsetCommitRequestTopicPartition(), commits[Partition{topic, number}]
 			p.Partition, p.Offset, p.LeaderEpoch = number, at.Offset, at.Epoch
 			t.Partitions = append(t.Partitions, p)
 		}
 		req.Topics = append(req.Topics, t)
 	}
-	fillIn(req, commits)
+	addMetadata(req, commits)
 	return req
 }
 
-func fillIn(req *kmsg.OffsetCommitRequest, commits map[Partition]Commit) {
+func addMetadata(req *kmsg.OffsetCommitRequest, commits map[Partition]Commit) {
 	for _, t := range req.Topics {
 		for i, p := range t.Partitions {
 			t.Partitions[i].Metadata = new(commits[Partition{t.Topic, p.Partition}].Metadata)

@@ -102,10 +102,14 @@ func Describe(ctx context.Context, client *kgo.Client, topics ...string) (descri
 			return fmt.Errorf("describing topics: %w", err)
 		}
 		described = resp.Topics
+		if len(topics) == 0 {
+			return nil
+		}
 		for _, t := range resp.Topics {
-			if err := kerr.ErrorForCode(t.ErrorCode); errors.Is(err, kerr.UnknownTopicOrPartition) && len(topics) > 0 {
+			switch err := kerr.ErrorForCode(t.ErrorCode); {
+			case errors.Is(err, kerr.UnknownTopicOrPartition):
 				return fmt.Errorf("topic %q does not exist: %w", *t.Topic, err)
-			} else if err != nil && len(topics) > 0 {
+			case err != nil:
 				return fmt.Errorf("topic %q: %w", *t.Topic, err)
 			}
 		}

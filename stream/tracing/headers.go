@@ -72,7 +72,8 @@ func (t *tracer) send(ctx context.Context, r *kgo.Record, deadLetter bool) kafka
 		return nil
 	}
 	ctx, span := t.start(ctx, template.name, options...)
-	if t.inject(ctx, r); !span.IsRecording() {
+	t.inject(ctx, r)
+	if !span.IsRecording() {
 		return nil
 	}
 	return func(confirmed *kgo.Record, err error) {

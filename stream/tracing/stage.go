@@ -28,7 +28,8 @@ type stage struct {
 func (s *stage) Begin(ctx context.Context) context.Context {
 	whole := ack.FromContext(ctx).Whole()
 	if r := kafka.Record(whole); r != nil {
-		if ctx = s.withoutSpan(ctx); s.passesOver(whole, r) {
+		ctx = s.withoutSpan(ctx)
+		if s.passesOver(whole, r) {
 			return &untraced{Context: ctx, tracer: s.tracer, handle: whole, record: r}
 		}
 		return s.beginRecord(ctx, whole, r)
@@ -70,7 +71,8 @@ func (s *stage) beginRecord(ctx context.Context, h *ack.Handle, r *kgo.Record) c
 	t := s.template(r.Topic)
 	ctx, span := s.start(ctx, t.name, t.options...)
 	if span.IsRecording() {
-		if span.SetAttributes(place(r.Partition, r.Offset)...); !continued {
+		span.SetAttributes(place(r.Partition, r.Offset)...)
+		if !continued {
 			s.roots.keep(h, span.SpanContext(), r.Topic)
 		}
 	}

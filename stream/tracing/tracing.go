@@ -61,8 +61,8 @@ func (t *tracer) init(ctx context.Context, config Config) {
 	if config.Provider == nil {
 		config.Provider = otel.GetTracerProvider()
 	}
-	if t.w3c = config.Propagator == nil; t.w3c {
-		config.Propagator = propagation.TraceContext{}
+	if config.Propagator == nil {
+		config.Propagator, t.w3c = propagation.TraceContext{}, true
 	}
 	t.spans = config.Provider.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL))
 	t.propagator, t.fields = config.Propagator, config.Propagator.Fields()
