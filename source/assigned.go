@@ -104,7 +104,7 @@ func (c *consumer) dropDeleted(topicIDs map[string]string) {
 	}
 	c.refuseIfAtomic(gone, errLost)
 	c.drop(gone, errLost)
-	for topic := range kafka.ByTopic(slices.Values(ids[kafka.Partition](gone))) {
+	for _, topic := range topicsOf(ids[kafka.Partition](gone)) {
 		c.host.Log.Warn("a topic has been deleted", "topic", topic)
 		c.client.PurgeTopicsFromConsuming(topic)
 	}

@@ -34,7 +34,8 @@ func (g batchGuard) Decompress(src []byte, codec kgo.CompressionCodecType) ([]by
 
 func (g batchGuard) decompress(src []byte, codec kgo.CompressionCodecType) (out []byte, size int64, err error) {
 	out, err = g.inner.Decompress(src, codec)
-	if size = int64(len(out)); size > plainRatio*int64(len(src)) || size > g.limit/worstGrowth {
+	size = int64(len(out))
+	if size > plainRatio*int64(len(src)) || size > g.limit/worstGrowth {
 		size = decodedSize(out)
 	}
 	if size > g.limit {
@@ -58,17 +59,22 @@ func decodedSize(batch []byte) int64 {
 	return size
 }
 
-// countHeaders takes a record from after its attributes: time, offset, key, value and the count.
-func countHeaders(record []byte) (count int64) {
-	for field := range 5 {
+// countHeaders takes a record from after its attributes. The count is at most the bytes that are left for headers.
+func countHeaders(record []byte) int64 {
+	next := func() int64 {
 		value, n := binary.Varint(record)
 		if n <= 0 {
+			record = nil
 			return 0
 		}
 		record = record[n:]
-		if count = min(max(value, 0), int64(len(record))); field == 2 || field == 3 {
-			record = record[count:]
-		}
+		return min(max(value, 0), int64(len(record)))
 	}
-	return count
+	next()        // the time
+	next()        // the offset
+	for range 2 { // the key and the value
+		length := next()
+		record = record[length:]
+	}
+	return next()
 }

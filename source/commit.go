@@ -54,10 +54,11 @@ func (c *consumer) commit(ctx context.Context) error {
 		commit = c.commitThroughSink
 	}
 	changed, err := commit(ctx)
-	if changed || err != nil {
-		c.host.CountCommit(err)
+	if !changed && err == nil {
+		return nil
 	}
-	if c.OnCommit != nil && (changed || err != nil) && !errors.Is(err, host.ErrClosed) {
+	c.host.CountCommit(err)
+	if c.OnCommit != nil && !errors.Is(err, host.ErrClosed) {
 		c.protect("OnCommit", func() { c.OnCommit(err) })
 	}
 	return c.judge(err)
@@ -96,22 +97,26 @@ func (c *consumer) saveFirst(ctx context.Context, starts map[kafka.Partition]sto
 
 // save stores positions, with shorter gap maps if the broker wants them so. The caller holds owner.
 func (c *consumer) save(ctx context.Context, positions map[kafka.Partition]stored) error {
-	if c.session != nil && len(positions) > 0 {
+	if len(positions) == 0 {
+		return nil
+	}
+	if c.session != nil {
 		return c.saveToStore(ctx, positions)
 	}
-	for len(positions) > 0 {
+	for {
 		err := c.send(ctx, positions)
 		if err == nil {
-			break
+			return nil
 		}
 		if !errors.Is(err, kerr.OffsetMetadataTooLarge) || c.gapLimit == 0 {
 			return fmt.Errorf("source: committing for group %q: %w", c.Group, err)
 		}
 		c.gapLimit /= 2
 	}
-	return nil
 }
 
+// send commits positions to the group. With a store they are only a copy: they have no gap map, and do not count as
+// committed.
 func (c *consumer) send(ctx context.Context, positions map[kafka.Partition]stored) (result error) {
 	offsets := map[kafka.Partition]kafka.Commit{}
 	for id, s := range positions {

@@ -100,7 +100,7 @@ func (c Config) check() error {
 		return fmt.Errorf("the Group is %q and the Name is %q; set one of them", c.Group, c.Name)
 	case len(c.Partitions) > 0 && (c.Group != "" || c.Pattern != "" || slices.Min(c.Partitions) < 0):
 		return fmt.Errorf("the Partitions are %v; they must be 0 or more, and need a Name and Topics", c.Partitions)
-	case len(c.Topics) == 0 == (c.Pattern == ""):
+	case (len(c.Topics) > 0) == (c.Pattern != ""):
 		return fmt.Errorf("the Topics are %q and the Pattern is %q; set one of them", c.Topics, c.Pattern)
 	case c.CommitInterval < 0:
 		return fmt.Errorf("the CommitInterval is %v; it must be above 0, or 0 for the default", c.CommitInterval)

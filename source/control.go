@@ -66,7 +66,8 @@ func (c *Control) Seek(id Partition, offset int64) error {
 		if source.finished.Load() || p.tracker.Epoch().Ended() {
 			return fmt.Errorf("source: too late to seek %v: it is no longer read", p.id)
 		}
-		source.begin(p.id, ack.Position{Offset: offset}).replaced = source.replace(p, offset)
+		moved := source.begin(p.id, ack.Position{Offset: offset})
+		moved.replaced = source.replace(p, offset)
 		return nil
 	})
 }

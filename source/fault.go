@@ -115,20 +115,25 @@ func (c *consumer) checkRange(p *partition, starts, ends kafka.Offsets) bool {
 func (c *consumer) rewound(p *partition, cut *kgo.ErrDataLoss) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p != nil && c.partitions[p.id] == p && p.pauses&halted == 0 && c.lose(p, cut.ConsumedTo, cut.ResetTo, cut.ConsumedTo) {
-		// What was done below the cut stays done; with a sink that commits, only once it is committed.
-		done := p.tracker.Position()
-		if c.claimed() {
-			done = p.base
-		}
-		from := ack.Position{Offset: min(cut.ResetTo, max(done.Offset, p.start, 0))}
-		for _, r := range done.Done {
-			if r.To = min(r.To, cut.ResetTo); r.From < r.To && r.From > from.Offset {
-				from.Done = append(from.Done, r)
-			}
-		}
-		c.begin(p.id, from)
+	if p == nil || c.partitions[p.id] != p || p.pauses&halted != 0 {
+		return
 	}
+	if !c.lose(p, cut.ConsumedTo, cut.ResetTo, cut.ConsumedTo) {
+		return
+	}
+	// What was done below the cut stays done; with a sink that commits, only once it is committed.
+	done := p.tracker.Position()
+	if c.claimed() {
+		done = p.base
+	}
+	from := ack.Position{Offset: min(cut.ResetTo, max(done.Offset, p.start, 0))}
+	for _, r := range done.Done {
+		r.To = min(r.To, cut.ResetTo)
+		if r.From < r.To && r.From > from.Offset {
+			from.Done = append(from.Done, r)
+		}
+	}
+	c.begin(p.id, from)
 }
 
 // lose reports that offsets are gone, and whether to go on. The caller holds mu.

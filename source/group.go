@@ -100,13 +100,13 @@ func (c *consumer) onAssigned(ctx context.Context, offsets map[string]map[int32]
 	if err := c.assume(ctx, gained, commits); err != nil {
 		return nil, err
 	}
-	for _, p := range c.owned() {
-		if has(offsets[p.id.Topic], p.id.Partition) {
-			c.mu.Lock()
-			offsets[p.id.Topic][p.id.Partition] = p.firstOffset()
-			c.mu.Unlock()
+	c.mu.Lock()
+	for id, p := range c.partitions {
+		if has(offsets[id.Topic], id.Partition) {
+			offsets[id.Topic][id.Partition] = p.firstOffset()
 		}
 	}
+	c.mu.Unlock()
 	c.clearCondition("group")
 	return offsets, nil
 }
@@ -170,7 +170,8 @@ func (c *consumer) onLost(_ context.Context, _ *kgo.Client, lost map[string][]in
 	}
 	c.host.Count(func(n *health.Counts) { n.LostPartitions += int64(len(gone)) })
 	c.host.Log.Warn("partitions were lost: their next owner will repeat what is not committed", "partitions", len(gone))
-	if c.refuseIfAtomic(gone, errLost); c.finished.Load() {
+	c.refuseIfAtomic(gone, errLost)
+	if c.finished.Load() {
 		c.host.Fail(fmt.Errorf("%w before its last records were committed: %v", errLost, gone[0].id))
 	}
 	c.drop(gone, errLost)

@@ -32,8 +32,8 @@ func (c *consumer) refreshEnds() error {
 // missingTopic returns an error if one of the Topics has been deleted, which no poll reports. It asks about those
 // that this member has no partition of, or about all.
 func (c *consumer) missingTopic(all bool) error {
-	owned := kafka.ByTopic(slices.Values(ids[kafka.Partition](c.owned())))
-	doubtful := slices.DeleteFunc(slices.Clone(c.Topics), func(topic string) bool { return !all && has(owned, topic) })
+	owned := topicsOf(ids[kafka.Partition](c.owned()))
+	doubtful := slices.DeleteFunc(slices.Clone(c.Topics), func(topic string) bool { return !all && slices.Contains(owned, topic) })
 	if len(doubtful) == 0 {
 		return nil
 	}
@@ -72,12 +72,13 @@ func (c *consumer) describe() []health.Partition {
 	for i, p := range all {
 		open, done := p.tracker.Unsettled(), p.tracker.Position()
 		c.mu.Lock()
+		resumeAt := max(p.committed.Offset, p.start, 0)
 		d := health.Partition{
 			Topic: p.id.Topic, Partition: p.id.Partition, Committed: p.committed.Offset, End: p.end,
-			Lag: max(0, p.end-max(p.committed.Offset, p.start, 0)), InFlight: open.Count, Oldest: -1, Paused: p.pauses != 0,
+			Lag: max(0, p.end-resumeAt), Uncommitted: max(0, done.Offset-resumeAt),
+			DoneAhead: offsetsIn(p.committed.Done), BehindGap: offsetsIn(done.Done),
+			InFlight: open.Count, Oldest: -1, Paused: p.pauses != 0,
 		}
-		d.Uncommitted = max(0, done.Offset-max(p.committed.Offset, p.start, 0))
-		d.DoneAhead, d.BehindGap = offsetsIn(p.committed.Done), offsetsIn(done.Done)
 		c.mu.Unlock()
 		if open.Count > 0 {
 			d.Oldest, d.OldestAge = open.Oldest, time.Since(open.Received)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime/debug"
+	"slices"
 
 	"github.com/weir/weir/ack"
 	"github.com/weir/weir/internal/host"
@@ -22,6 +24,11 @@ type stored struct {
 func has[K comparable, V any](m map[K]V, key K) bool {
 	_, ok := m[key]
 	return ok
+}
+
+// topicsOf names each of the partitions' topics once.
+func topicsOf(partitions []kafka.Partition) []string {
+	return slices.Collect(maps.Keys(kafka.ByTopic(slices.Values(partitions))))
 }
 
 // parse returns a stored position, less a gap map that cannot be read where that costs only a replay.
@@ -63,8 +70,15 @@ func (c *consumer) assume(ctx context.Context, gained []kafka.Partition, commits
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	var begun []*partition
+	c.notify(c.OnAssigned, c.beginAll(gained, commits, topicIDs, starts, ends))
+	return nil
+}
+
+// beginAll starts an epoch of each partition at its commit, and returns those that are new to this member. The others
+// had been fenced.
+func (c *consumer) beginAll(gained []kafka.Partition, commits map[kafka.Partition]stored, topicIDs map[string]string, starts, ends kafka.Offsets) (begun []*partition) {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, id := range gained {
 		from, ok := commits[id]
 		if !ok {
@@ -84,9 +98,7 @@ func (c *consumer) assume(ctx context.Context, gained []kafka.Partition, commits
 			begun = append(begun, p)
 		}
 	}
-	c.mu.Unlock()
-	c.notify(c.OnAssigned, begun)
-	return nil
+	return begun
 }
 
 // dropCutGapMaps forgets the gap maps that reach into a part of the log that has been cut since, or may have been:

@@ -50,24 +50,29 @@ func (c *status) monitor(ctx context.Context, h *host.Host, refresh func() error
 			h.Fail(fmt.Errorf("source: %w", missing))
 			return
 		}
-		if missed = missing != nil; err == nil {
-			if down {
-				h.Log.Info("the brokers answer again")
-			}
-			down = false
-			c.dials.failure.Store(nil)
-			c.clearCondition("broker")
-			continue
-		}
-		if failure := c.dials.failure.Load(); failure != nil {
-			err = *failure // it says more than a timeout
-		}
-		if !down {
-			h.Log.Warn("a broker does not answer; waiting for it", "error", err)
-		}
-		down = true
-		c.setCondition(health.Condition{Name: "broker", Detail: err.Error()})
+		missed = missing != nil
+		c.noteBrokers(h, err, down)
+		down = err != nil
 	}
+}
+
+// noteBrokers puts the result of a refresh into readiness, and logs the beginning and the end of an outage.
+func (c *status) noteBrokers(h *host.Host, err error, wasDown bool) {
+	if err == nil {
+		if wasDown {
+			h.Log.Info("the brokers answer again")
+		}
+		c.dials.failure.Store(nil)
+		c.clearCondition("broker")
+		return
+	}
+	if failure := c.dials.failure.Load(); failure != nil {
+		err = *failure // it says more than a timeout
+	}
+	if !wasDown {
+		h.Log.Warn("a broker does not answer; waiting for it", "error", err)
+	}
+	c.setCondition(health.Condition{Name: "broker", Detail: err.Error()})
 }
 
 // deletedTopic returns an error if the brokers say that one of the topics does not exist.

@@ -61,7 +61,8 @@ func (c *consumer) takeFromStore(ctx context.Context, gained []kafka.Partition) 
 	if len(gained) == 0 {
 		return nil, nil, nil
 	}
-	if c.setCondition(health.Condition{Name: "positions", Detail: "loading"}); c.Group != "" {
+	c.setCondition(health.Condition{Name: "positions", Detail: "loading"})
+	if c.Group != "" { // with no group, assignNew clears it once the client has the partitions
 		defer c.clearCondition("positions")
 	}
 	final := func(err error) bool { return errors.Is(c.judge(err), host.ErrClosed) || c.host.Failed() }
@@ -100,7 +101,7 @@ func (c *consumer) loadFromStore(ctx context.Context, partitions []kafka.Partiti
 
 // checkTopics returns the topics' ids, and refuses a position that was stored for an earlier topic of the same name.
 func (c *consumer) checkTopics(ctx context.Context, gained []kafka.Partition, positions map[kafka.Partition]stored) (map[string]string, error) {
-	topics, err := kafka.Describe(ctx, c.client.Client, slices.Collect(maps.Keys(kafka.ByTopic(slices.Values(gained))))...)
+	topics, err := kafka.Describe(ctx, c.client.Client, topicsOf(gained)...)
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +119,8 @@ func (c *consumer) checkTopics(ctx context.Context, gained []kafka.Partition, po
 func idsOf(topics []kmsg.MetadataResponseTopic) map[string]string {
 	topicIDs := map[string]string{}
 	for _, t := range topics {
-		if topicIDs[*t.Topic] = ""; t.TopicID != [16]byte{} {
+		topicIDs[*t.Topic] = ""
+		if t.TopicID != [16]byte{} {
 			topicIDs[*t.Topic] = base64.RawURLEncoding.EncodeToString(t.TopicID[:])
 		}
 	}
