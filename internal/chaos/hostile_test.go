@@ -41,8 +41,8 @@ func newHostileScene(t *testing.T, log forgedLog) hostileScene {
 	return s
 }
 
-func (s hostileScene) relay(args ...string) *kafkatest.Relay {
-	return s.Relay(append([]string{"-from", s.topic, "-group", "g", "-commit-interval", "100ms"}, args...)...)
+func (s hostileScene) relay() *kafkatest.Relay {
+	return s.Relay("-from", s.topic, "-group", "g", "-commit-interval", "100ms")
 }
 
 func megabyte() kmsg.Record { return kmsg.Record{Value: make([]byte, 1<<20)} }
