@@ -111,6 +111,7 @@ type recent struct{ now, before map[delivery]bool }
 type delivery struct {
 	origin ack.Origin
 	epoch  *ack.Epoch
+	count  int32 // a share group delivers a record again within one epoch
 }
 
 // age forgets the oldest. It is called between failures, so a batch of any size is remembered whole.
@@ -121,7 +122,7 @@ func (r *recent) age() {
 }
 
 func (r *recent) add(source *ack.Handle) (isNew bool) {
-	d := delivery{source.Origin(), source.Epoch()}
+	d := delivery{source.Origin(), source.Epoch(), kafka.Record(source).DeliveryCount()}
 	if r.now[d] || r.before[d] {
 		return false
 	}

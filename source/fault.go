@@ -63,7 +63,8 @@ func isFatal(err error) bool {
 func isUnreadable(err error) bool {
 	_, answered := errors.AsType[*kerr.Error](err)
 	_, network := errors.AsType[net.Error](err)
-	return !answered && !network && !kgo.IsRetryableBrokerErr(err)
+	_, cut := errors.AsType[*kgo.ErrFirstReadEOF](err)
+	return !answered && !network && !cut && !kgo.IsRetryableBrokerErr(err)
 }
 
 // outOfRange finds out which end of the log a position is beyond. If it cannot, the client reports it again.

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"errors"
 	"sync/atomic"
 
@@ -10,7 +11,8 @@ import (
 )
 
 const (
-	firstFetch = 64 << 10
+	firstFetch  = 64 << 10
+	batchHeader = 61 // bytes
 	// maxSharers is the most partitions that a fetch is divided among. Beyond that they take turns.
 	maxSharers = 16
 )
@@ -45,10 +47,11 @@ func (f *fetchSizer) options() []kgo.Opt {
 }
 
 func (f *fetchSizer) limits() (total, part int32) {
-	total = int32(min(f.limit, int64(f.maxBytes)))
-	// A partition gets nothing unless a whole batch fits its share.
-	share := max(f.limit/f.sharers, 2*f.lastBatch.Load())
-	return total, int32(min(share, int64(min(total, f.maxPart))))
+	// The broker fills a limit to the byte, and the batch that it cuts is fetched again, so limits are in whole batches.
+	batch := f.lastBatch.Load()*129/128 + batchHeader
+	whole := func(n int64) int32 { return int32(cmp.Or(n-n%batch, n)) }
+	most := min(f.limit, int64(f.maxBytes))
+	return whole(most), whole(min(max(f.limit/f.sharers, 2*batch), most, int64(f.maxPart)))
 }
 
 // OnFetchBatchRead implements kgo.HookFetchBatchRead.

@@ -132,7 +132,7 @@ func TestWriterIsFlushedForTheEndOnlyAfterItsLastMessage(t *testing.T) {
 		}.spec())
 		var words []string
 		for range 20 { // so that the input ends at every fill of the queue
-			words, steps.values = append(words, "word"), nil
+			words, *steps = append(words, "word"), list[string]{}
 			require.NoError(t, stream.To(stream.FromSlice(words), sink).Run(t.Context()))
 			require.Equal(t, append(slices.Clip(words), "flush"), steps.all())
 		}

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"os"
 	"slices"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weir/weir/ack"
+	"github.com/weir/weir/internal/kafkatest"
 	"github.com/weir/weir/stream"
 )
 
@@ -80,25 +80,12 @@ func (j *job) stop() error {
 	return j.wait()
 }
 
-// A list collects values from any goroutine.
-type list[T any] struct {
-	mu     sync.Mutex
-	values []T
-}
+// A list is a journal that can stand in for an effect.
+type list[T any] struct{ kafkatest.Journal[T] }
 
-func (l *list[T]) add(v T) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.values = append(l.values, v)
-}
-
-func (l *list[T]) put(_ context.Context, v T) error { l.add(v); return nil }
-
-func (l *list[T]) all() []T {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Clone(l.values)
-}
+func (l *list[T]) add(v T)                          { l.Add(v) }
+func (l *list[T]) put(_ context.Context, v T) error { l.Add(v); return nil }
+func (l *list[T]) all() []T                         { return slices.Clone(l.All()) }
 
 // span returns the numbers from from up to, but not including, to.
 func span(from, to int) (values []int) {
