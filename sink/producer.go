@@ -24,6 +24,7 @@ type producer struct {
 	targets []*target
 	client  atomic.Pointer[kafka.Client]
 	clients int // made so far
+	linger  time.Duration
 
 	batches atomic.Int64 // confirmed
 	mu      sync.Mutex
@@ -57,7 +58,7 @@ func (p *producer) open(ctx context.Context, construct func(...kgo.Opt) (*kgo.Cl
 		limits[t.topic] = t.batchLimit()
 	}
 	defaults := []kgo.Opt{
-		kgo.ProducerLinger(0), // records still gather while a request is under way
+		kgo.ProducerLinger(p.linger), // at 0, records still gather while a request is under way
 		// The probe has shown that TLS and SASL are right. This client has yet to see that, and would blame them for a cut.
 		kgo.AlwaysRetryEOF(),
 		// The bounds for sources that keep no budget.

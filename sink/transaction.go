@@ -29,8 +29,7 @@ type transaction struct {
 	ledger  *ledger.Ledger
 
 	// Of rolling transactions.
-	pending       *ledger.Pending[draft]
-	records       sync.Pool // of *recordSheet
+	pending       *ledger.Pending[*kgo.Record]
 	abortingSince time.Time
 	dead          bool // it has failed for good
 	spent         bool // its client must be replaced
@@ -77,7 +76,8 @@ func (t *transaction) check() error {
 		return errors.New("the pipeline has a Reduce, whose inputs can only be committed at the end; use AllOrNothing")
 	}
 	t.pending = ledger.NewPending(h, orderOf)
-	t.pending.Streaming = true
+	t.pending.Streaming, t.pending.Forget = true, dropBytes
+	t.linger = 2 * time.Millisecond // nothing waits for it, as a commit flushes
 	return t.ledger.Claim(h, t.commitRolling)
 }
 

@@ -158,11 +158,15 @@ func (w *writer[T]) confirmed(r *kgo.Record, err error) {
 	} else {
 		_ = o.message.Nack(stream.Fatal(w.txn.explain(fmt.Errorf("sink: %w", kafka.WriteError(r, err)))))
 	}
-	o.message, r.Key, r.Value, r.Headers = stream.Message[T]{}, nil, nil, nil // the sheet may live long
+	o.message = stream.Message[T]{}
+	dropBytes(r)
 	if s := o.sheet; s.open.Add(-1) == 0 {
 		w.sheets.Put(s)
 	}
 }
+
+// dropBytes keeps a record from pinning a fetch for as long as the records that were allocated with it live.
+func dropBytes(r *kgo.Record) { r.Key, r.Value, r.Headers = nil, nil, nil }
 
 // Trusted implements host.Trusted.
 func (*writer[T]) Trusted() {}

@@ -73,6 +73,7 @@ func (c *consumer) commitThroughSink(context.Context) (changed bool, err error) 
 		}
 	}
 	deadline := time.Now().Add(min(c.CommitInterval, ledger.Interval))
+	books.Reading = func() bool { return !c.starved.Load() && c.ctx.Err() == nil && time.Now().Before(deadline) }
 	books.Reread = func() bool {
 		if time.Now().After(deadline) {
 			return false

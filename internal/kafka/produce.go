@@ -46,7 +46,7 @@ func ProduceAll(ctx context.Context, client *kgo.Client, records iter.Seq[*kgo.R
 	open.Store(unknown)
 	sent, now := 0, time.Now()
 	for r := range records {
-		r.Timestamp = now
+		r.Timestamp, r.Context = now, ctx
 		client.Produce(ctx, r, promise)
 		if sent++; failure.Load() != nil {
 			break

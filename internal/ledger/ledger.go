@@ -49,6 +49,8 @@ type Books struct {
 	GapLimit int
 	// Reread reads the accounts' Done positions again, unless it is time for the commit to end.
 	Reread func() bool
+	// Reading reports whether more records may come before that time.
+	Reading func() bool
 	// Session is the open Store, if there is one.
 	Session resume.Session
 	// The source's identity in its group, which fences a commit by a member that has been replaced.

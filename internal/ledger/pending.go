@@ -23,6 +23,8 @@ type Pending[T any] struct {
 	// Streaming is for a writer that sends outputs on as it is given them. Under a backlog a commit then begins early,
 	// and goes on taking what is finished, so that reading and writing overlap.
 	Streaming bool
+	// Forget, if set, is called with each output that has been committed or dropped.
+	Forget func(T)
 
 	mu      sync.Mutex
 	outputs []output[T]
@@ -77,7 +79,7 @@ func (p *Pending[T]) Add(ctx context.Context, v T, size int, h *ack.Handle) {
 	p.outputs = append(p.outputs, o)
 	p.load.Records++
 	p.load.Bytes += int64(size)
-	full := p.load.Records-p.floor.Records > p.host.Budget.Records || p.load.Bytes-p.floor.Bytes > p.host.Budget.Bytes
+	full := p.full()
 	round, early := p.round, p.Streaming && !p.begun && len(p.outputs) >= p.backlog()
 	p.begun = p.begun || early
 	p.mu.Unlock()
@@ -92,6 +94,11 @@ func (p *Pending[T]) Add(ctx context.Context, v T, size int, h *ack.Handle) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// full reports whether outputs alone have filled the budget.
+func (p *Pending[T]) full() bool {
+	return p.load.Records-p.floor.Records > p.host.Budget.Records || p.load.Bytes-p.floor.Bytes > p.host.Budget.Bytes
 }
 
 func inputOf(source *ack.Handle) input { return input{source.Epoch(), source.Origin().Offset} }
@@ -124,7 +131,7 @@ func (p *Pending[T]) Close() {
 // in order. write must take them all before it looks at the books. If it fails they stay pending. Calls must come one at a time.
 //
 // The books must have been read before the call: every input that they count as done then has its outputs here.
-func (p *Pending[T]) Commit(books *Books, write func(iter.Seq[*T]) error) error {
+func (p *Pending[T]) Commit(books *Books, write func(iter.Seq[T]) error) error {
 	floors := map[*ack.Epoch]ack.Position{}
 	for _, a := range books.Accounts {
 		floors[a.Epoch] = a.Base
@@ -133,7 +140,7 @@ func (p *Pending[T]) Commit(books *Books, write func(iter.Seq[*T]) error) error 
 	choose(books, floors, p.taken, p.key)
 	var err error
 	if slices.ContainsFunc(p.taken, func(o output[T]) bool { return o.state == ready }) || len(books.Changed()) > 0 {
-		err = write(func(yield func(*T) bool) { p.send(books, floors, yield) })
+		err = write(func(yield func(T) bool) { p.send(books, floors, yield) })
 	}
 	p.keep(p.taken, err == nil)
 	return err
@@ -155,12 +162,12 @@ func (p *Pending[T]) take() {
 }
 
 // send yields the outputs that are ready and, when streaming, those that become so. The books are final when it ends.
-func (p *Pending[T]) send(books *Books, floors map[*ack.Epoch]ack.Position, yield func(*T) bool) {
+func (p *Pending[T]) send(books *Books, floors map[*ack.Epoch]ack.Position, yield func(T) bool) {
 	more := p.Streaming && len(p.taken) >= p.backlog()
 	for first := 0; ; {
 		for i := first; i < len(p.taken); i++ {
 			if o := &p.taken[i]; o.state == ready {
-				if o.state = sent; !yield(&o.value) {
+				if o.state = sent; !yield(o.value) {
 					return
 				}
 			}
@@ -168,7 +175,7 @@ func (p *Pending[T]) send(books *Books, floors map[*ack.Epoch]ack.Position, yiel
 		for _, a := range books.Accounts {
 			floors[a.Epoch] = a.Done
 		}
-		if !more || !p.awaitOutputs() || !books.Reread() {
+		if !more || !p.awaitOutputs(books) || !books.Reread() {
 			return
 		}
 		for first < len(p.taken) && p.taken[first].state == sent {
@@ -179,18 +186,19 @@ func (p *Pending[T]) send(books *Books, floors map[*ack.Epoch]ack.Position, yiel
 	}
 }
 
-// awaitOutputs reports whether more outputs come within about the time of a fetch.
-func (p *Pending[T]) awaitOutputs() bool {
-	for range 4 {
+// awaitOutputs waits for enough outputs to be worth another choice, and reports false if they will not come. Each
+// commit empties the way to the broker, so few long ones are faster than many short ones.
+func (p *Pending[T]) awaitOutputs(books *Books) bool {
+	for {
+		reading := books.Reading()
 		p.mu.Lock()
-		n := len(p.outputs)
+		enough, full := len(p.outputs) > p.backlog()/2, p.full()
 		p.mu.Unlock()
-		if n > p.backlog()/8 {
-			return true
+		if enough || full || !reading {
+			return enough
 		}
 		time.Sleep(time.Millisecond)
 	}
-	return false
 }
 
 // keep puts back the outputs that have not been written.
@@ -202,6 +210,9 @@ func (p *Pending[T]) keep(outputs []output[T], written bool) {
 		o := &outputs[i]
 		if written && o.state != blocked { // until then, a stale one may be why another is blocked
 			gone.Records, gone.Bytes = gone.Records+1, gone.Bytes+int64(o.size)
+			if p.Forget != nil {
+				p.Forget(o.value)
+			}
 			continue
 		}
 		left.Records, left.Bytes = left.Records+1, left.Bytes+int64(o.size)

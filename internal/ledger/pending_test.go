@@ -82,10 +82,10 @@ func (w *world) books() *ledger.Books {
 }
 
 func (w *world) commit(books *ledger.Books, result error) (written []*output) {
-	err := w.pending.Commit(books, func(outputs iter.Seq[**output]) error {
+	err := w.pending.Commit(books, func(outputs iter.Seq[*output]) error {
 		var sent []*output
 		for o := range outputs {
-			if sent = append(sent, *o); w.meanwhile != nil {
+			if sent = append(sent, o); w.meanwhile != nil {
 				w.meanwhile()
 			}
 		}
@@ -185,6 +185,7 @@ func runRandomly(t *testing.T, random *rand.Rand) (rereads int) {
 	}
 	for range 50 {
 		books := w.books()
+		books.Reading = func() bool { return false }
 		books.Reread = func() bool {
 			for i, a := range books.Accounts {
 				a.Done = w.trackers[i].Position()

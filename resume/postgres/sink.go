@@ -111,7 +111,7 @@ func (w *writer[T]) commit(ctx context.Context, books *ledger.Books) error {
 		return host.ErrClosed
 	}
 	defer w.host.Wait()()
-	err := w.pending.Commit(books, func(rows iter.Seq[*row[T]]) error {
+	err := w.pending.Commit(books, func(rows iter.Seq[row[T]]) error {
 		clear(w.values)
 		w.values = w.values[:0]
 		for r := range rows {
