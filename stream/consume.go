@@ -13,25 +13,48 @@ import (
 func Each[T any](fn func(context.Context, T) error, opts ...Option) Sink[T] {
 	return Sink[T]{func(in *outlet[T]) {
 		st := newStage(in.flow, kind{name: "each", sink: true, missing: fn == nil}, opts)
-		in.end, in.emit = func() {}, callEach(st, in.watch, fn, true)
+		in.end = func() {}
+		callEach(st, in, fn, true)
 	}}
 }
 
-// callEach returns the last step of a sink. Unless it acks, a call that succeeds takes over the handle.
+// callEach makes fn the last step of a sink. Unless it acks, a call that succeeds takes over the handle.
 //
 //go:noinline
-func callEach[T any](st *stage, w *watch, fn func(context.Context, T) error, acks bool) func(T, *ack.Handle) {
-	again := noResult(fn)
-	return func(v T, h *ack.Handle) {
-		err, ok := errNotTried, true
+func callEach[T any](st *stage, in *outlet[T], fn func(context.Context, T) error, acks bool) {
+	w, again := in.watch, noResult(fn)
+	slowly := func(v T, h *ack.Handle, err error) {
+		if _, ok := persist(st, w, again, v, h, err); ok && acks {
+			done(h)
+		}
+	}
+	in.emit = func(v T, h *ack.Handle) {
+		err := errNotTried
 		if st.beginUntracked(w, h) || st.begin(w, h) {
 			err = fn(h.Context(st.run.ctx), v)
 		}
 		if err != nil {
-			_, ok = persist(st, w, again, v, h, err)
-		}
-		if ok && acks {
+			slowly(v, h, err)
+		} else if acks {
 			done(h)
+		}
+	}
+	// The same for a source's chunk, with begin spelt out: those two calls are a quarter of what Weir adds to a record.
+	in.emitAll = func(values []T, handles *ack.Block) {
+		for i, v := range values {
+			in.index = i
+			h, err := handles.At(i), errNotTried
+			if st.isQuick() && !st.pure && h.Start() {
+				if st.meter.calls++; !w.take(h) || !w.isMarked(st, h) {
+					w.setStage(st.id)
+				}
+				err = fn(h.Context(st.run.ctx), v)
+			}
+			if err != nil {
+				slowly(v, h, err)
+			} else if acks {
+				done(h)
+			}
 		}
 	}
 }

@@ -73,7 +73,7 @@ func (d *desk[T]) takeInPlace(in *outlet[T]) {
 	in.end = func() { d.flush(); d.ending.Store(true); d.finish() }
 	d.opened = func() {
 		if _, trusted := d.writer.(host.Trusted); trusted {
-			in.emit = callEach(d.stage, d.watch, d.entrust, false)
+			callEach(d.stage, in, d.entrust, false)
 		}
 	}
 	in.run.addLane(d.awaitSettled)

@@ -188,7 +188,7 @@ func ask[T, U any](s *stage, w *watch, fn func(T) U, v T, h *ack.Handle) (u U, o
 // begin is the fast path of a first attempt. If it reports true, make the call, leave a panic to the outlet, and give an
 // error to persist. If not, give persist errNotTried.
 func (s *stage) begin(w *watch, h *ack.Handle) bool {
-	if s.detour.Load() || s.meter.isDue() || s.pure && !h.Live() || !s.pure && !h.Start() {
+	if !s.isQuick() || s.pure && !h.Live() || !s.pure && !h.Start() {
 		return false
 	}
 	s.meter.calls++
@@ -198,10 +198,13 @@ func (s *stage) begin(w *watch, h *ack.Handle) bool {
 	return true
 }
 
-// beginUntracked is begin for a value with no handle. It is small enough to be inlined, which saves a quarter of a
+// isQuick reports whether the next call needs nothing but its mark.
+func (s *stage) isQuick() bool { return !s.detour.Load() && !s.meter.isDue() }
+
+// beginUntracked is begin for a value with no handle. It is small enough to be inlined, which saves a sixth of a
 // stage's cost, so ask it first.
 func (s *stage) beginUntracked(w *watch, h *ack.Handle) bool {
-	if h != nil || w.ownHandle != nil || s.detour.Load() || s.meter.calls >= s.meter.due.Load() {
+	if h != nil || w.ownHandle != nil || !s.isQuick() {
 		return false
 	}
 	s.meter.calls++
