@@ -2,6 +2,9 @@ package bench
 
 import (
 	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -25,7 +28,9 @@ type invoice struct {
 	Total    float64  `json:"total"    avro:"total"`
 }
 
-var sampleInvoice = invoice{1234567, "customer-0042", []string{"green tea", "teapot", "two cups"}, 61.5}
+func invoiceOf(size int) invoice {
+	return invoice{1234567, "customer-0042", slices.Repeat([]string{"green tea", "teapot", "two cups"}, size/50), 61.5}
+}
 
 // A coder is one way to encode a value and to decode it.
 type coder[T any] struct {
@@ -64,18 +69,29 @@ func repeating[In, Out any](b *testing.B, name string, n int, call func(In) (Out
 	}}
 }
 
-// compareCoders times each direction. The first coder is the direct call of the library.
-func compareCoders[T any](b *testing.B, v T, coders ...coder[T]) {
-	n := scaled(200_000)
-	var encoders, decoders []contender
-	for _, c := range coders {
-		data, err := c.encode(v)
-		require.NoError(b, err)
-		encoders = append(encoders, repeating(b, c.name, n, c.encode, v, data))
-		decoders = append(decoders, repeating(b, c.name, n, c.decode, data, v))
+// compareCoders times each direction, for values of a few sizes. The first coder is the direct call of the library.
+func compareCoders[T any](b *testing.B, valueOf func(size int) T, coders ...coder[T]) {
+	for _, size := range []int{100, 10_000, 1_000_000} {
+		n, v := scaled(5_000_000/size), valueOf(size)
+		var encoders, decoders []contender
+		for _, c := range coders {
+			data, err := c.encode(v)
+			require.NoError(b, err)
+			encoders = append(encoders, repeating(b, c.name, n, c.encode, v, data))
+			decoders = append(decoders, repeating(b, c.name, n, c.decode, data, v))
+		}
+		b.Run(fmt.Sprint(size, "B/encode"), func(b *testing.B) { compare(b, n, 0, encoders...) })
+		b.Run(fmt.Sprint(size, "B/decode"), func(b *testing.B) { compare(b, n, 0, decoders...) })
 	}
-	b.Run("encode", func(b *testing.B) { compare(b, n, 0, encoders...) })
-	b.Run("decode", func(b *testing.B) { compare(b, n, 0, decoders...) })
+}
+
+func BenchmarkCodecString(b *testing.B) {
+	direct := coder[string]{
+		"direct",
+		func(s string) ([]byte, error) { return []byte(s), nil },
+		func(data []byte) (string, error) { return string(data), nil },
+	}
+	compareCoders(b, func(size int) string { return strings.Repeat("text ", size/5) }, direct, coderOf(b, "weir", codec.String()))
 }
 
 func BenchmarkCodecJSON(b *testing.B) {
@@ -84,7 +100,7 @@ func BenchmarkCodecJSON(b *testing.B) {
 		func(v invoice) ([]byte, error) { return json.Marshal(v) },
 		func(data []byte) (v invoice, err error) { err = json.Unmarshal(data, &v); return v, err },
 	}
-	compareCoders(b, sampleInvoice, direct, coderOf(b, "weir", codec.JSON[invoice]()), framedCoder(b, `{"type":"object"}`, registry.JSON[invoice]))
+	compareCoders(b, invoiceOf, direct, coderOf(b, "weir", codec.JSON[invoice]()), framedCoder(b, `{"type":"object"}`, registry.JSON[invoice]))
 }
 
 func BenchmarkCodecAvro(b *testing.B) {
@@ -94,7 +110,7 @@ func BenchmarkCodecAvro(b *testing.B) {
 		func(v invoice) ([]byte, error) { return schema.Encode(&v) },
 		func(data []byte) (v invoice, err error) { _, err = schema.Decode(data, &v); return v, err },
 	}
-	compareCoders(b, sampleInvoice, direct, framedCoder(b, schema.String(), sravro.New[invoice]))
+	compareCoders(b, invoiceOf, direct, framedCoder(b, schema.String(), sravro.New[invoice]))
 }
 
 func BenchmarkCodecProtobuf(b *testing.B) {
@@ -105,6 +121,8 @@ func BenchmarkCodecProtobuf(b *testing.B) {
 	}
 	const schema = `syntax = "proto3"; package google.protobuf;
 		message Method { string name = 1; string request_type_url = 2; bool request_streaming = 3; string response_type_url = 4; }`
-	compareCoders(b, &apipb.Method{Name: "Charge", RequestTypeUrl: "billing.Order", RequestStreaming: true, ResponseTypeUrl: "billing.Receipt"},
-		direct, coderOf(b, "weir", protobuf.New[apipb.Method]()), framedCoder(b, schema, srproto.New[apipb.Method]))
+	method := func(size int) *apipb.Method {
+		return &apipb.Method{Name: strings.Repeat("Charge", size/8), RequestTypeUrl: "billing.Order", RequestStreaming: true, ResponseTypeUrl: "billing.Receipt"}
+	}
+	compareCoders(b, method, direct, coderOf(b, "weir", protobuf.New[apipb.Method]()), framedCoder(b, schema, srproto.New[apipb.Method]))
 }

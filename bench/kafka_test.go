@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/weir/weir/internal/kafkatest"
+	"github.com/weir/weir/resume"
 	"github.com/weir/weir/sink"
 	"github.com/weir/weir/source"
 	"github.com/weir/weir/stream"
@@ -78,6 +80,25 @@ func (in input) consumeWeir() contender {
 	})
 }
 
+// consumeNamed reads with no group, and keeps its positions in a topic.
+func (in input) consumeNamed() contender {
+	return contender{"weir-named", func(m *meter) {
+		t := in.tally(m)
+		onlySource := func(client string) []kgo.Hook {
+			if client != "source" { // the store fetches too, before the source can
+				return nil
+			}
+			return hooks(client)
+		}
+		records := source.Kafka(source.Config{
+			Conn: in.seeds(), Hooks: onlySource, Name: "bench", Store: resume.Topic(kafkatest.Name()), Topics: []string{in.topic},
+			CommitInterval: commitEvery, UntilEnd: true,
+		})
+		in.run(stream.ForEach(records, func(_ context.Context, r *kgo.Record) error { t.add(r.Value); return nil }))
+		in.check(t)
+	}}
+}
+
 func BenchmarkConsume(b *testing.B) {
 	in := fill(b, cluster(b), usual(10_000_000))
 	compare(b, in.records, 0, in.consumeBare(), in.consumeWeir())
@@ -89,16 +110,7 @@ func BenchmarkConsumePeers(b *testing.B) {
 	compare(b, in.records, 0, in.consumeWeir(), in.consumeSarama(), in.consumeKafkaGo(), in.consumeWatermill())
 }
 
-func (in input) relayBare() contender {
-	return in.writing("franz-go", func(m *meter, group, to string) {
-		var failed atomic.Int64
-		confirm := counting(&failed)
-		in.bare(m, group, func(client *kgo.Client, r *kgo.Record) {
-			client.Produce(context.Background(), &kgo.Record{Topic: to, Key: r.Key, Value: r.Value, Headers: r.Headers}, confirm)
-		})
-		require.Zero(in.b, failed.Load())
-	})
-}
+func (in input) relayBare() contender { return in.rewriteBare(nil) }
 
 // relayWeir is timed until Run returns, so its last commit and its leaving the group count against it.
 func (in input) relayWeir(name string, wrap func(stream.Sink[*kgo.Record]) stream.Sink[*kgo.Record], opts ...stream.Option) contender {
@@ -139,8 +151,8 @@ func (c *calls) do(context.Context, *kgo.Record) error {
 	return nil
 }
 
-func (in input) keyedWeir(workers int, work time.Duration) contender {
-	return in.checked("weir", func(m *meter, group string) {
+func (in input) keyedWeir(name string, workers int, work time.Duration) contender {
+	return in.checked(name, func(m *meter, group string) {
 		c := &calls{meter: m, n: int64(in.records), work: work}
 		in.run(stream.To(in.source(group), stream.EachByKey(workers, source.Key, c.do)))
 		require.Equal(in.b, c.n, c.done.Load())
@@ -149,7 +161,7 @@ func (in input) keyedWeir(workers int, work time.Duration) contender {
 
 func BenchmarkKeyedTrivial(b *testing.B) {
 	in := fill(b, cluster(b), usual(4_000_000))
-	compare(b, in.records, 0, in.consumeBare(), in.keyedWeir(64, 0))
+	compare(b, in.records, 0, in.consumeBare(), in.keyedWeir("weir", 64, 0))
 }
 
 // zipf draws one of 10,000 keys, the k-th as often as 1/sqrt(k): the sum of those up to k is close to 2*sqrt(k+0.5)-1.46.
@@ -170,7 +182,7 @@ func BenchmarkKeyedSlow(b *testing.B) {
 	for name, s := range map[string]shape{"uniform": usual(300_000), "zipf": skewed} {
 		b.Run(name, func(b *testing.B) {
 			in := fill(b, cluster(b), s)
-			compare(b, in.records, in.ideal(), in.keyedWeir(slowWorkers, slowCall), in.keyedByHash(slowWorkers, slowCall))
+			compare(b, in.records, in.ideal(), in.keyedWeir("weir", slowWorkers, slowCall), in.keyedByHash(slowWorkers, slowCall))
 		})
 	}
 }

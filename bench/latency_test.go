@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -51,50 +52,91 @@ func listenWeir(b *testing.B, workers int) listener {
 // sorted, and the process's CPU for each, the producer's included.
 func trickle(b *testing.B, c *kafkatest.Cluster, partitions int32, n int, listen listener) ([]time.Duration, time.Duration) {
 	topic, began := c.Topic(partitions), time.Now()
-	delays := make([]time.Duration, n+1)
+	delays := make([]time.Duration, n)
 	var handled, failed atomic.Int64
 	defer listen(c, topic, func(r *kgo.Record) {
-		delays[binary.BigEndian.Uint32(r.Key)] = time.Since(began) - time.Duration(binary.BigEndian.Uint64(r.Value))
+		if i := binary.BigEndian.Uint32(r.Key); int(i) < n {
+			delays[i] = time.Since(began) - time.Duration(binary.BigEndian.Uint64(r.Value))
+		}
 		handled.Add(1)
 	})()
-	producer := c.NewClient(kgo.ProducerLinger(0))
+	producer := c.NewClient(kgo.ProducerLinger(0), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	defer producer.Close()
-	send := func(i int) {
-		r := &kgo.Record{Topic: topic, Key: binary.BigEndian.AppendUint32(nil, uint32(i)), Value: make([]byte, 100)}
+	send := func(i int, partition int32) {
+		r := &kgo.Record{Topic: topic, Partition: partition, Key: binary.BigEndian.AppendUint32(nil, uint32(i)), Value: make([]byte, 100)}
 		binary.BigEndian.PutUint64(r.Value, uint64(time.Since(began)))
 		producer.Produce(context.Background(), r, counting(&failed))
 	}
-	send(n) // to know that the consumer has joined
-	kafkatest.Eventually(b, "the first record is handled", func() bool { return handled.Load() == 1 })
+	for partition := range partitions { // the consumer has then joined, and the broker has opened each log
+		send(n, partition)
+	}
+	kafkatest.Eventually(b, "the first records are handled", func() bool { return handled.Load() == int64(partitions) })
 	from := read()
 	for i := range n {
 		time.Sleep(time.Until(from.wall.Add(time.Duration(i) * time.Millisecond)))
-		send(i)
+		send(i, rand.Int32N(partitions))
 	}
-	kafkatest.Eventually(b, "all are handled", func() bool { return handled.Load() == int64(n)+1 })
+	kafkatest.Eventually(b, "all are handled", func() bool { return handled.Load() == int64(n)+int64(partitions) })
 	require.Zero(b, failed.Load())
-	return slices.Sorted(slices.Values(delays[:n])), (read().cpu - from.cpu) / time.Duration(n)
+	return slices.Sorted(slices.Values(delays)), (read().cpu - from.cpu) / time.Duration(n)
+}
+
+type entrant struct {
+	name   string
+	listen listener
+}
+
+// compareTrickles runs the entrants in turns, and reports the medians of their rounds.
+func compareTrickles(b *testing.B, partitions int32, entrants ...entrant) {
+	c, n := cluster(b), max(scaled(2000), 100)
+	samples := make([]map[string][]float64, len(entrants))
+	for round := range *rounds {
+		for i, e := range entrants {
+			if round == 0 {
+				samples[i] = map[string][]float64{}
+			}
+			delays, cpu := trickle(b, c, partitions, n, e.listen)
+			for unit, d := range map[string]time.Duration{"ns/op": delays[n/2], "p99-ns": delays[n*99/100], "cpu-ns/op": cpu} {
+				samples[i][unit] = append(samples[i][unit], float64(d))
+			}
+		}
+	}
+	for i, e := range entrants {
+		report(b, e.name, samples[i])
+	}
 }
 
 func BenchmarkTrickle(b *testing.B) {
-	for _, partitions := range []int32{1, 8, 1000} {
+	for _, partitions := range []int{1, 8, 1000} {
 		b.Run(fmt.Sprint(partitions, "-partitions"), func(b *testing.B) {
-			c, n := cluster(b), max(scaled(3000), 100)
-			names, listeners := []string{"franz-go", "weir", "weir-64-workers"}, []listener{listenBare, listenWeir(b, 1), listenWeir(b, 64)}
-			samples := []map[string][]float64{{}, {}, {}}
-			for range *rounds {
-				for i, listen := range listeners {
-					delays, cpu := trickle(b, c, max(int32(scaled(int(partitions))), min(partitions, 8)), n, listen)
-					for unit, d := range map[string]time.Duration{"ns/op": delays[n/2], "p99-ns": delays[n*99/100], "cpu-ns/op": cpu} {
-						samples[i][unit] = append(samples[i][unit], float64(d))
-					}
-				}
-			}
-			for i, name := range names {
-				report(b, name, samples[i])
-			}
+			compareTrickles(b, int32(max(scaled(partitions), min(partitions, 8))),
+				entrant{"franz-go", listenBare}, entrant{"weir", listenWeir(b, 1)}, entrant{"weir-64-workers", listenWeir(b, 64)})
 		})
 	}
+}
+
+// relayed listens with franz-go to a second topic, which relay fills.
+func relayed(relay func(c *kafkatest.Cluster, from, to string) (stop func())) listener {
+	return func(c *kafkatest.Cluster, from string, handle func(*kgo.Record)) func() {
+		to := c.Topic(8)
+		stopRelay, stopListening := relay(c, from, to), listenBare(c, to, handle)
+		return func() { stopRelay(); stopListening() }
+	}
+}
+
+// BenchmarkTrickleRelay times records through a topic sink. The bare producer does not linger either.
+func BenchmarkTrickleRelay(b *testing.B) {
+	compareTrickles(b, 8,
+		entrant{"franz-go", relayed(func(c *kafkatest.Cluster, from, to string) func() {
+			producer := c.NewClient(kgo.ProducerLinger(0))
+			stop := listenBare(c, from, func(r *kgo.Record) {
+				producer.Produce(b.Context(), &kgo.Record{Topic: to, Key: r.Key, Value: r.Value}, nil)
+			})
+			return func() { stop(); producer.Close() }
+		})},
+		entrant{"weir", relayed(func(c *kafkatest.Cluster, from, to string) func() {
+			return kafkatest.Start(b, stream.To(endless(c, from), sink.Records(to))).Stop
+		})})
 }
 
 // BenchmarkIdle has a whole pipeline, with 64 workers and a sink, wait on an empty topic.

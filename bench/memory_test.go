@@ -188,29 +188,3 @@ func BenchmarkBatchOf100(b *testing.B) {
 			return nil
 		}))
 }
-
-// BenchmarkOneAtATime sends the next item only when the last has come out of an ordered map of 8 workers.
-func BenchmarkOneAtATime(b *testing.B) {
-	n := scaled(200_000)
-	pingPong := func(name string, run func(in <-chan int, out chan<- int) error) contender {
-		return summing(b, name, 3*n, func(sum *int) error {
-			in, out, result := make(chan int), make(chan int), make(chan error)
-			go func() { result <- run(in, out) }()
-			for range n {
-				in <- 1
-				*sum += <-out
-			}
-			close(in)
-			return <-result
-		})
-	}
-	compare(b, n, 0,
-		pingPong("weir", func(in <-chan int, out chan<- int) error {
-			s := stream.MapOrdered(stream.FromChan(in), 8, triple)
-			return stream.ForEach(s, func(_ context.Context, v int) error { out <- v; return nil }).Run(context.Background())
-		}),
-		pingPong("rill", func(in <-chan int, out chan<- int) error {
-			tripled := rill.OrderedMap(rill.FromChan(in, nil), 8, func(v int) (int, error) { return 3 * v, nil })
-			return rill.ForEach(tripled, 1, func(v int) error { out <- v; return nil })
-		}))
-}

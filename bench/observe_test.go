@@ -65,10 +65,21 @@ func (in input) consumeTraced(name string, config tracing.Config) contender {
 	})
 }
 
+// consumeTracedBare starts and ends a span for each record.
+func (in input) consumeTracedBare(provider trace.TracerProvider) contender {
+	return in.checked("franz-go-sdk-sampler", func(m *meter, group string) {
+		tracer := provider.Tracer("bench")
+		in.bare(m, group, func(*kgo.Client, *kgo.Record) {
+			_, span := tracer.Start(context.Background(), "process", trace.WithSpanKind(trace.SpanKindConsumer))
+			span.End()
+		})
+	})
+}
+
 func BenchmarkObserve(b *testing.B) {
-	in := fill(b, cluster(b), usual(10_000_000))
+	in := fill(b, cluster(b), usual(3_000_000))
 	never := sdktrace.NewTracerProvider(sdktrace.WithSampler(sdktrace.ParentBased(sdktrace.NeverSample())))
 	compare(b, in.records, 0, in.consumeWeir(), in.consumeScraped(),
 		in.consumeTraced("tracing", tracing.Config{Provider: sdktrace.NewTracerProvider(), SampleOneIn: math.MaxUint64}),
-		in.consumeTraced("tracing-sdk-sampler", tracing.Config{Provider: never}))
+		in.consumeTraced("tracing-sdk-sampler", tracing.Config{Provider: never}), in.consumeTracedBare(never))
 }

@@ -101,17 +101,39 @@ func BenchmarkManual(b *testing.B) {
 	})
 }
 
+// By hand, an ack counts a WaitGroup down. The last contender is a channel with no acks.
 func BenchmarkToChan(b *testing.B) {
-	ending(b, func(values []int, sum *int) error {
-		messages, result := make(chan stream.Message[int], buffer), make(chan error)
-		go func() { result <- runInto(values, stream.ToChan(messages)) }()
-		for m := range messages {
-			if m.Ack() == nil {
-				*sum += m.Value
+	type message struct {
+		value int
+		open  *sync.WaitGroup
+	}
+	values := million()
+	compare(b, len(values), 0,
+		summing(b, "channels", total(values), func(sum *int) error {
+			for m := range produce(func(out chan<- message) {
+				var open sync.WaitGroup
+				for _, v := range values {
+					open.Add(1)
+					out <- message{v, &open}
+				}
+				open.Wait()
+			}) {
+				*sum += m.value
+				m.open.Done()
 			}
-		}
-		return <-result
-	})
+			return nil
+		}),
+		summing(b, "weir", total(values), func(sum *int) error {
+			messages, result := make(chan stream.Message[int], buffer), make(chan error)
+			go func() { result <- runInto(values, stream.ToChan(messages)) }()
+			for m := range messages {
+				if m.Ack() == nil {
+					*sum += m.Value
+				}
+			}
+			return <-result
+		}),
+		summing(b, "channels-no-acks", total(values), func(sum *int) error { drain(feed(values), sum); return nil }))
 }
 
 type idleWriter struct{}

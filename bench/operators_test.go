@@ -236,12 +236,13 @@ func (f forwarder) Write(_ context.Context, m stream.Message[int]) error {
 	return f.out.Forward([]stream.Message[int]{m}, m.Value)
 }
 
+func openForwarder(_ context.Context, out stream.Output[int, int]) (stream.Writer[int], error) {
+	return forwarder{out: out}, nil
+}
+
 func BenchmarkTransform(b *testing.B) {
 	values := million()
-	open := func(_ context.Context, out stream.Output[int, int]) (stream.Writer[int], error) {
-		return forwarder{out: out}, nil
-	}
 	operator(b, values, total(values),
 		func(in <-chan int) <-chan int { return stage(in, forward) },
-		func(s ints) ints { return stream.Transform(s, open) })
+		func(s ints) ints { return stream.Transform(s, openForwarder) })
 }

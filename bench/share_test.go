@@ -18,10 +18,6 @@ import (
 // finding its pace from one record at a time.
 func BenchmarkShare(b *testing.B) {
 	in := fill(b, cluster(b), usual(3_000_000))
-	serially := func(records stream.Stream[*kgo.Record], call func(*kgo.Record)) *stream.Pipeline {
-		return stream.ForEach(records, func(_ context.Context, r *kgo.Record) error { call(r); return nil }, skipFailures)
-	}
-	inTurn := func(fetches kgo.Fetches, call func(*kgo.Record)) { fetches.EachRecord(call) }
 	compare(b, in.records, 0,
 		in.sharing("franz-go", in.records, nil, in.bareShare(inTurn)),
 		in.sharing("franz-go-strict-500", in.records, nil, in.bareShare(inTurn, kgo.ShareMaxRecordsStrict(), kgo.ShareMaxRecords(500))),
@@ -58,6 +54,12 @@ func BenchmarkShareStragglers(b *testing.B) {
 		in.sharing("weir", in.records, work, in.weirShare(source.ShareConfig{}, concurrently)),
 	)
 }
+
+func serially(records stream.Stream[*kgo.Record], call func(*kgo.Record)) *stream.Pipeline {
+	return stream.ForEach(records, func(_ context.Context, r *kgo.Record) error { call(r); return nil }, skipFailures)
+}
+
+func inTurn(fetches kgo.Fetches, call func(*kgo.Record)) { fetches.EachRecord(call) }
 
 var skipFailures = stream.OnFailure(stream.Ignore(nil))
 

@@ -15,20 +15,22 @@ import (
 	"github.com/weir/weir/stream"
 )
 
-// onceBare is the usual franz-go loop: it polls and produces for an interval, then ends the transaction.
-func (in input) onceBare() contender {
+func (in input) onceBare() contender { return in.transactBare(commitEvery) }
+
+// transactBare is the usual franz-go loop: it polls and produces for an interval, then ends the transaction.
+func (in input) transactBare(interval time.Duration) contender {
 	return in.writing("franz-go", func(m *meter, group, to string) {
 		ctx, t := context.Background(), in.tally(m)
 		session, err := kgo.NewGroupTransactSession(in.seeds(kgo.ConsumerGroup(group), kgo.ConsumeTopics(in.topic),
 			kgo.TransactionalID(group), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.MetadataMinAge(100*time.Millisecond),
-			kgo.WithHooks(firstFetch{}))...)
+			kgo.ProducerBatchMaxBytes(2<<20), kgo.WithHooks(firstFetch{}))...)
 		require.NoError(in.b, err)
 		defer session.Close()
 		var failed atomic.Int64
 		confirm := counting(&failed)
 		for t.seen < t.n {
 			require.NoError(in.b, session.Begin())
-			for began := time.Now(); t.seen < t.n && time.Since(began) < commitEvery; {
+			for began := time.Now(); t.seen < t.n && time.Since(began) < interval; {
 				fetches := session.PollFetches(ctx)
 				require.NoError(in.b, fetches.Err())
 				fetches.EachRecord(func(r *kgo.Record) {
