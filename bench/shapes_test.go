@@ -39,7 +39,9 @@ func BenchmarkShapes(b *testing.B) {
 			b.Run("exactly-once", func(b *testing.B) { compare(b, n, 0, in.onceBare(), in.relayWeir("weir", once)) })
 			if in.partitions <= 8 { // a share source is for few partitions
 				b.Run("share", func(b *testing.B) {
-					compare(b, n, 0, in.sharing("franz-go", n, nil, in.bareShare(inTurn)), in.sharing("weir", n, nil, in.weirShare(source.ShareConfig{}, serially)))
+					compare(b, n, 0, in.sharing("franz-go", n, nil, in.bareShare(inTurn)),
+						in.sharing("weir", n, nil, in.weirShare(source.ShareConfig{}, serially)),
+						in.sharing("weir-2x500", n, nil, in.weirShare(source.ShareConfig{Clients: 2, PollSize: 500}, serially)))
 				})
 			}
 		})

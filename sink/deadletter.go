@@ -60,12 +60,16 @@ func DeadLetter(topic string, opts ...Option) stream.Sink[*stream.Failure] {
 
 func letter(r *kgo.Record, headers []kgo.RecordHeader, origin ack.Origin, f *stream.Failure) *kgo.Record {
 	reason := f.Err.Error()
-	for i, value := range []string{
+	values := [...]string{
 		strings.ToValidUTF8(reason[:min(len(reason), maxReason)], "?"),
 		origin.Topic, strconv.Itoa(int(origin.Partition)), strconv.FormatInt(origin.Offset, 10),
 		strconv.FormatInt(r.Timestamp.UnixMilli(), 10), f.Stage, strconv.Itoa(f.Attempts), "1",
-	} {
-		headers = append(headers, kgo.RecordHeader{Key: deadLetterKeys[i], Value: []byte(value)})
+	}
+	headers = slices.Grow(slices.Clip(headers), len(values))
+	text := []byte(strings.Join(values[:], "")) // one allocation for all
+	for i, value := range values {
+		headers = append(headers, kgo.RecordHeader{Key: deadLetterKeys[i], Value: text[:len(value):len(value)]})
+		text = text[len(value):]
 	}
 	return &kgo.Record{Key: r.Key, Value: r.Value, Headers: headers}
 }

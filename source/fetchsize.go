@@ -14,7 +14,8 @@ const (
 	firstFetch  = 64 << 10
 	batchHeader = 61 // bytes
 	// maxSharers is the most partitions that a fetch is divided among. Beyond that they take turns.
-	maxSharers = 16
+	maxSharers     = 16
+	manyPartitions = 500
 )
 
 var errFetchFull = errors.New("source: enough is decompressed for one poll")
@@ -22,7 +23,8 @@ var errFetchFull = errors.New("source: enough is decompressed for one poll")
 // A fetchSizer keeps a decoded fetch near a target size. Kafka's limits count compressed bytes, and franz-go decodes
 // a whole response at once, so one fixed limit is either slow for plain data or huge for data that compresses well.
 type fetchSizer struct {
-	target             int64
+	budget             int64 // in bytes
+	target             atomic.Int64
 	maxBytes, maxPart  int32 // the user's limits
 	guard              batchGuard
 	wire, decoded, out atomic.Int64 // since the last poll: bytes received, their size in memory, the same of what was decompressed
@@ -32,13 +34,23 @@ type fetchSizer struct {
 	limit, sharers int64
 }
 
-func newFetchSizer(target int64, s kafka.Settings) *fetchSizer {
-	return &fetchSizer{
-		target: target, limit: min(firstFetch, target), sharers: 1,
+func newFetchSizer(budget int64, s kafka.Settings) *fetchSizer {
+	f := &fetchSizer{
+		budget: budget, sharers: 1,
 		maxBytes: kafka.Setting[int32](s, "FetchMaxBytes"),
 		maxPart:  kafka.Setting[int32](s, "FetchMaxPartitionBytes"),
 		guard:    newBatchGuard(s),
 	}
+	f.aim(1)
+	f.limit = min(firstFetch, f.target.Load())
+	return f
+}
+
+// aim sets the target: a tenth of the budget, and up to a quarter with many partitions. A broker looks into each
+// partition that has records, however few of them fit, so small fetches then cost it more than they carry.
+func (f *fetchSizer) aim(partitions int) {
+	percent := 10 + 15*int64(min(partitions, manyPartitions))/manyPartitions
+	f.target.Store(max(f.budget/100*percent, 1))
 }
 
 func (f *fetchSizer) options() []kgo.Opt {
@@ -66,7 +78,7 @@ func (f *fetchSizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, m
 // Decompress is the backstop for data that suddenly compresses far better. When a batch fails to decompress, franz-go
 // keeps the records before it and fetches it again.
 func (f *fetchSizer) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
-	if f.out.Load() > 2*f.target {
+	if f.out.Load() > 2*f.target.Load() {
 		return nil, errFetchFull
 	}
 	out, size, err := f.guard.decompress(src, codec)
@@ -82,7 +94,7 @@ func (f *fetchSizer) adjust(client *kgo.Client, behind func() int64) {
 		if 2*wire*f.sharers >= f.limit {
 			f.sharers = max(1, behind())
 		}
-		f.limit = max(1, min(max(f.limit, 4*wire), int64(float64(f.target)*float64(wire)/float64(decoded))))
+		f.limit = max(1, min(max(f.limit, 4*wire), int64(float64(f.target.Load())*float64(wire)/float64(decoded))))
 		client.UpdateFetchMaxBytes(f.limits())
 	}
 }

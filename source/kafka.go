@@ -110,7 +110,7 @@ func newConsumer(h *host.Host, config Config) (_ *consumer, err error) {
 		return nil, err
 	}
 	c.isolation = kafka.Setting[int8](c.settings, "FetchIsolationLevel")
-	c.sizer = newFetchSizer(max(h.Budget.Bytes/fetchShare, 1), c.settings)
+	c.sizer = newFetchSizer(h.Budget.Bytes, c.settings)
 	host.Shared[kafka.Shared](h).Add(c.conn, c.reads, c.Pattern != "")
 	c.offerLedger()
 	h.Scopes = append(h.Scopes, host.Scope{Name: "kafka", Check: c.checkStore})

@@ -13,8 +13,6 @@ import (
 )
 
 const (
-	// fetchShare is the part of the budget's bytes that one decoded fetch aims for.
-	fetchShare = 10
 	// patience is how long polling waits for the budget before it pauses a partition or copies records. Not polling is
 	// free, whereas a pause drops what was fetched ahead.
 	patience = 100 * time.Millisecond
@@ -76,6 +74,7 @@ func (c *consumer) poll(reading context.Context, most int) kgo.Fetches {
 	if c.interrupt = cancel; len(c.seeks) > 0 {
 		cancel()
 	}
+	c.sizer.aim(len(c.partitions))
 	c.mu.Unlock()
 	c.sizer.adjust(c.client.Client, c.behind)
 	// While a revoke is under way the client holds a poll up, whatever its context, and a stop must not wait for that.
@@ -141,7 +140,7 @@ func (c *consumer) receive(fetches kgo.Fetches, most int) (chunks []*chunk, faul
 		}
 	})
 	// A full poll may have left a part of its fetch behind, which keeps this part alive.
-	if c.lease != nil && (polled < most || c.copying || c.lease.bytes.Load() > c.sizer.target) {
+	if c.lease != nil && (polled < most || c.copying || c.lease.bytes.Load() > c.sizer.target.Load()) {
 		c.lease.release()
 		c.lease = nil
 	}

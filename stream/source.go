@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/ack"
+	"github.com/weir/weir/internal/chans"
 )
 
 // A SourceSpec describes a source to [From].
@@ -155,28 +156,15 @@ func FromChan[T any](values <-chan T) Stream[T] {
 		return invalid[T]("the channel given to FromChan is nil")
 	}
 	return generate("chan", Traits{Finite: true}, false, func(ctx context.Context, out *Emitter[T]) error {
-		receive(ctx, values, out)
+		for done := ctx.Done(); !out.stage.halted.Load(); {
+			v, ok := chans.Receive(values, done)
+			if !ok {
+				break
+			}
+			out.Emit(v, nil)
+		}
 		return nil
 	})
-}
-
-func receive[T any](ctx context.Context, values <-chan T, out *Emitter[T]) {
-	for done := ctx.Done(); !out.stage.halted.Load(); {
-		var v T
-		ok := false
-		select {
-		case v, ok = <-values:
-		default: // a select that can block costs twice as much
-			select {
-			case v, ok = <-values:
-			case <-done:
-			}
-		}
-		if !ok {
-			return
-		}
-		out.Emit(v, nil)
-	}
 }
 
 // FromSeq returns the finite stream of the iterator's values. A drain finishes every value that was yielded.

@@ -10,3 +10,16 @@ func Closed(c <-chan struct{}) bool {
 		return false
 	}
 }
+
+// Receive takes the next value, and reports false if the channel is closed, or if done is while it waits.
+func Receive[T any](values <-chan T, done <-chan struct{}) (v T, ok bool) {
+	select {
+	case v, ok = <-values:
+	default: // a select that can block costs twice as much
+		select {
+		case v, ok = <-values:
+		case <-done:
+		}
+	}
+	return v, ok
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -40,10 +41,21 @@ func (l load) topic(c *kafkatest.Cluster) string {
 	return c.Topic(int32(l.partitions), "max.message.bytes=11000000")
 }
 
-func (l load) write(t *testing.T, c *kafkatest.Cluster) string {
-	topic, value := l.topic(c), make([]byte, l.size)
+// A logSize adds up the bytes of the batches that a client writes. They do not grow in step with the records: the more
+// partitions there are, the smaller the batches, and the worse they compress.
+type logSize struct{ atomic.Int64 }
+
+func (s *logSize) OnProduceBatchWritten(_ kgo.BrokerMetadata, _ string, _ int32, m kgo.ProduceBatchMetrics) {
+	const batchHeader = 61
+	s.Add(int64(m.CompressedBytes + batchHeader))
+}
+
+func (l load) write(t *testing.T, c *kafkatest.Cluster) (topic string, size *logSize) {
+	topic, size = l.topic(c), new(logSize)
+	value := make([]byte, l.size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(value) // so only a batch of several compresses
-	client := c.NewClient(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(int32(l.size+16<<10)), kgo.MaxBufferedBytes(64<<20))
+	client := c.NewClient(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(int32(l.size+16<<10)),
+		kgo.MaxBufferedBytes(64<<20), kgo.WithHooks(size))
 	written := func(_ *kgo.Record, err error) {
 		if err != nil {
 			t.Error(err)
@@ -54,7 +66,7 @@ func (l load) write(t *testing.T, c *kafkatest.Cluster) string {
 		client.Produce(t.Context(), &kgo.Record{Topic: topic, Partition: int32(key % l.partitions), Key: strconv.AppendInt(nil, int64(key), 10), Value: value}, written)
 	}
 	require.NoError(t, client.Flush(t.Context()))
-	return topic
+	return topic, size
 }
 
 // A cost is what a relay took to copy a load.
@@ -102,18 +114,19 @@ func total(offsets map[int32]int64) (sum int64) {
 }
 
 // Times are only reported. What a relay reads shows whether it fetches anything twice.
-func TestTenTimesTheJobTakesBoundedMemoryAndLinearReads(t *testing.T) {
+func TestTenTimesTheJobTakesBoundedMemoryAndFetchesLittleTwice(t *testing.T) {
 	t.Parallel()
 	for _, kind := range loads {
 		t.Run(kind.name, func(t *testing.T) {
 			c, divisor := kafkatest.Real(t), cmp.Or(*scaleDivisor, kind.small)
 			tenth, whole := kind.at(10*divisor), kind.at(divisor)
-			fromTenth, fromWhole := tenth.write(t, c), whole.write(t, c)
+			fromTenth, _ := tenth.write(t, c)
+			fromWhole, size := whole.write(t, c)
 			for _, mode := range []string{"at-least-once", "exactly-once"} {
 				less, more := tenth.copy(t, c, fromTenth, mode), whole.copy(t, c, fromWhole, mode)
-				t.Logf("%s\n%+v: %v\n%+v: %v", mode, tenth, less, whole, more)
+				t.Logf("%s\n%+v: %v\n%+v: %v of a log of %.1f MB", mode, tenth, less, whole, more, float64(size.Load())/1e6)
 				assert.Less(t, more.peak, int64(400e6), mode)
-				assert.Less(t, more.read, 30*less.read, mode) // a pause drops a fetch, and when that happens varies
+				assert.Less(t, more.read, 3*size.Load(), mode) // a pause drops a fetch, and when that happens varies
 			}
 		})
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/reactivex/rxgo/v2"
 
+	"github.com/weir/weir/internal/chans"
 	"github.com/weir/weir/stream"
 )
 
@@ -33,19 +34,16 @@ func receive[T any](ctx context.Context, observable rxgo.Iterable, out *stream.E
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	items := observable.Observe(rxgo.WithContext(ctx))
-	for ctx.Err() == nil {
-		select {
-		case item, open := <-items:
-			if !open {
-				return nil
-			}
-			v, err := value[T](item)
-			if err != nil {
-				return err
-			}
-			out.Emit(v, nil)
-		case <-ctx.Done():
+	for done := ctx.Done(); !chans.Closed(done); {
+		item, ok := chans.Receive(items, done)
+		if !ok {
+			break
 		}
+		v, err := value[T](item)
+		if err != nil {
+			return err
+		}
+		out.Emit(v, nil)
 	}
 	return nil
 }

@@ -35,7 +35,7 @@ func New[M any, P protobuf.Message[M]](c registry.Config) (codec.Codec[P], error
 // idSize is the length of the framing before the index.
 const idSize = 5
 
-type format[P any] struct {
+type format[P proto.Message] struct {
 	name  string
 	index []byte // the message's place in the schema, as written
 	plain codec.Codec[P]
@@ -59,6 +59,9 @@ func (f format[P]) reader(_ context.Context, writer sr.Schema) (func(context.Con
 }
 
 func (f format[P]) append(ctx context.Context, framed []byte, m P) ([]byte, error) {
-	body, err := f.plain.Encode(ctx, m)
-	return slices.Concat(framed, f.index, body), err
+	if !m.ProtoReflect().IsValid() {
+		return f.plain.Encode(ctx, m) // which refuses a nil message
+	}
+	data, err := proto.MarshalOptions{}.MarshalAppend(slices.Concat(framed, f.index), m)
+	return data, stream.Permanent(err)
 }
