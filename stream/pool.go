@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"math"
 	"sync"
 
 	"github.com/weir/weir/internal/chans"
@@ -93,7 +94,8 @@ func (p *pool[T, U]) submit(w *watch, jobs []job[T]) {
 
 // room returns how many more jobs the pool may take.
 func (p *pool[T, U]) room() int {
-	return min(p.window.limit-p.line.len, p.ahead-p.order.placed, int(p.stage.run.Budget.Records)+1-p.jobs)
+	budget := min(int(p.stage.run.Budget.Records), math.MaxInt-1)
+	return min(p.window.limit-p.line.len, p.ahead-p.order.placed, budget+1-p.jobs)
 }
 
 // offerRoom lets submit go on once a quarter of the line is free: it then runs in bursts, and wakes before the line is
@@ -172,7 +174,6 @@ func (p *pool[T, U]) emit() {
 // of its time.
 func (p *pool[T, U]) work(w *watch, m *meter) {
 	defer w.leave()
-	defer p.offerRoom()
 	for s := p.stage; p.mayCall(); {
 		var j job[T]
 		if p.due.len > 0 {
@@ -207,6 +208,7 @@ func (p *pool[T, U]) work(w *watch, m *meter) {
 		p.crew.calls++
 		p.finish(&j, &result)
 	}
+	p.offerRoom() // not deferred: a call that ends its goroutine does so without the lock
 }
 
 // setback deals with a job that was refused or has failed.
