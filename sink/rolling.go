@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -90,11 +91,37 @@ func (t *transaction) roll(ctx context.Context, records iter.Seq[*kgo.Record], b
 	if err := t.start(); err != nil {
 		return err
 	}
+	client := t.client.Load().Client
+	if changesRecords(client) {
+		records = copies(records)
+	}
 	// The session would commit after a failed produce.
-	if err := kafka.ProduceAll(ctx, t.client.Load().Client, records); err != nil {
+	if err := kafka.ProduceAll(ctx, client, records); err != nil {
 		return t.abortFor(ctx, err)
 	}
 	err := t.commit(ctx, books)
 	t.spent = errors.Is(err, errTimedOut)
 	return err
+}
+
+// changesRecords reports whether the client has a hook that may change what it is given. Such a hook must get copies,
+// or it would change a record again at each attempt.
+func changesRecords(client *kgo.Client) bool {
+	hooks, _ := client.OptValue(kgo.WithHooks).([]kgo.Hook)
+	return slices.ContainsFunc(hooks, func(hook kgo.Hook) bool {
+		_, intercepts := hook.(kgo.HookProduceRecordBuffered)
+		return intercepts
+	})
+}
+
+func copies(records iter.Seq[*kgo.Record]) iter.Seq[*kgo.Record] {
+	return func(yield func(*kgo.Record) bool) {
+		for r := range records {
+			c := *r
+			c.Headers = slices.Clone(r.Headers)
+			if !yield(&c) {
+				return
+			}
+		}
+	}
 }
