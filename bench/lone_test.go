@@ -56,7 +56,7 @@ func BenchmarkLone(b *testing.B) {
 		{"Transform", twice, func(s ints) ints { return stream.Transform(stream.Map(s, triple), openForwarder) }},
 		{
 			"MapByKey",
-			func(in <-chan int) <-chan int { return gather(deal(in, poolSize, thousandKeys), tripled) },
+			func(in <-chan int) <-chan int { return gather(deal(in, thousandKeys), tripled) },
 			func(s ints) ints { return stream.MapByKey(s, poolSize, thousandKeys, triple) },
 		},
 		{

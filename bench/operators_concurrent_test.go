@@ -27,16 +27,16 @@ func gather(ins []<-chan int, fn func(int, chan<- int)) <-chan int {
 	})
 }
 
-// deal sends each value to the one of n channels that its key picks.
-func deal(in <-chan int, n int, key func(int) int) []<-chan int {
-	lanes, outs := make([]chan int, n), make([]<-chan int, n)
+// deal sends each value to the one of poolSize channels that its key picks.
+func deal(in <-chan int, key func(int) int) []<-chan int {
+	lanes, outs := make([]chan int, poolSize), make([]<-chan int, poolSize)
 	for i := range lanes {
 		lanes[i] = make(chan int, buffer)
 		outs[i] = lanes[i]
 	}
 	go func() {
 		for v := range in {
-			lanes[key(v)%n] <- v
+			lanes[key(v)%poolSize] <- v
 		}
 		for _, lane := range lanes {
 			close(lane)
@@ -52,7 +52,7 @@ func BenchmarkMapOrdered(b *testing.B) {
 	values := million()
 	operator(b, values, 3*total(values),
 		func(in <-chan int) <-chan int {
-			lanes := deal(in, poolSize, itself)
+			lanes := deal(in, itself)
 			for i, lane := range lanes {
 				lanes[i] = stage(lane, tripled)
 			}
@@ -76,7 +76,7 @@ func BenchmarkMapUnordered(b *testing.B) {
 func BenchmarkMapByKey(b *testing.B) {
 	values := million()
 	operator(b, values, 3*total(values),
-		func(in <-chan int) <-chan int { return gather(deal(in, poolSize, thousandKeys), tripled) },
+		func(in <-chan int) <-chan int { return gather(deal(in, thousandKeys), tripled) },
 		func(s ints) ints { return stream.MapByKey(s, poolSize, thousandKeys, triple) })
 }
 
@@ -85,7 +85,7 @@ func BenchmarkEachByKey(b *testing.B) {
 	versus(b, len(values), total(values),
 		func(sum *int) {
 			sums := make([]int, 1000)
-			<-gather(deal(feed(values), poolSize, thousandKeys), func(v int, _ chan<- int) { sums[thousandKeys(v)] += v })
+			<-gather(deal(feed(values), thousandKeys), func(v int, _ chan<- int) { sums[thousandKeys(v)] += v })
 			*sum = total(sums)
 		},
 		func(sum *int) error {
