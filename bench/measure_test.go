@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	rounds = flag.Int("rounds", 5, "timed runs of each contender")
+	rounds = flag.Int("rounds", 3, "timed runs of each contender")
 	scale  = flag.Float64("scale", 1, "multiplies the size of every input")
 	only   = flag.String("only", "", "run only the contender of this name, to profile it")
 )

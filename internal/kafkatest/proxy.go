@@ -53,6 +53,12 @@ func (p *Proxy) Conn(extra ...kgo.Opt) []kgo.Opt { return append(p.cluster.Conn(
 // Dialer returns the option that sends a client through the proxy.
 func (p *Proxy) Dialer() kgo.Opt {
 	return kgo.Dialer(func(ctx context.Context, network, broker string) (net.Conn, error) {
+		p.mu.Lock()
+		refusing := p.refusals > 0
+		p.mu.Unlock()
+		if refusing {
+			return nil, &net.OpError{Op: "dial", Net: "tcp", Err: fmt.Errorf("%s: %w", broker, syscall.ECONNREFUSED)}
+		}
 		listener, err := p.listenerFor(broker)
 		if err != nil {
 			return nil, err
@@ -103,9 +109,6 @@ func (p *Proxy) Delay(d time.Duration) {
 func (p *Proxy) listenerFor(broker string) (net.Listener, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.refusals > 0 {
-		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: fmt.Errorf("%s: %w", broker, syscall.ECONNREFUSED)}
-	}
 	if p.listeners[broker] == nil {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
