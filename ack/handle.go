@@ -82,7 +82,7 @@ func (o Origin) String() string {
 func (h *Handle) Ack() error { return h.ackOr((*Handle).settle) }
 
 // ackOr is the usual case of an ack. The other cases come as an argument, here and in startOr, because the compiler
-// then inlines the method, which saves a sixth of what a record costs.
+// then inlines the method.
 func (h *Handle) ackOr(settle func(*Handle, error) error) error {
 	if h == nil || h.block.span == nil && h.block.epoch.phase.Load() != ended && h.word.CompareAndSwap(started, acked|counted) {
 		return nil

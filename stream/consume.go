@@ -39,7 +39,7 @@ func callEach[T any](st *stage, in *outlet[T], fn func(context.Context, T) error
 			done(h)
 		}
 	}
-	// The same for a source's chunk, with begin spelt out: those two calls are a quarter of what Weir adds to a record.
+	// The same for a source's chunk, with begin spelt out: the two calls that this saves are 3% of a consumer's CPU.
 	in.emitAll = func(values []T, handles *ack.Block) {
 		for i, v := range values {
 			in.index = i

@@ -12,8 +12,8 @@ func Map[T, U any](s Stream[T], fn func(context.Context, T) (U, error), opts ...
 	return mapAs(s, kind{name: "map", missing: fn == nil}, fn, opts)
 }
 
-// mapAs and the other makers of hot closures are not inlined, because the compiler inlines nothing into a closure that
-// it has copied.
+// mapAs, like each maker of a closure that runs for every value, must not be inlined: the compiler inlines nothing into
+// a closure that it has copied.
 //
 //go:noinline
 func mapAs[T, U any](s Stream[T], k kind, fn func(context.Context, T) (U, error), opts []Option) Stream[U] {

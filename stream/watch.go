@@ -15,7 +15,7 @@ type watch struct {
 	handle atomic.Pointer[ack.Handle]
 	word   atomic.Uint64 // a count, and in the low 16 bits the stage's id or 0
 
-	// The goroutine's own copies.
+	// The goroutine's own.
 	ownHandle   *ack.Handle
 	meters      []*meter        // of the stages that it has called
 	progress    func()          // if set, it runs before each timed call
@@ -25,7 +25,7 @@ type watch struct {
 	seen  mark
 	since time.Time
 
-	_ [72]byte // to three cache lines, which no other goroutine writes
+	_ [80]byte // to three cache lines, which no other goroutine writes
 }
 
 // A mark is different for each call.
