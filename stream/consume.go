@@ -86,9 +86,9 @@ func Collect[T any](ctx context.Context, s Stream[T], opts ...Option) ([]T, erro
 // Manual is the sink that calls fn with one [Message] at a time, in order. Settle each from any goroutine, in any
 // order; a nack takes the failure path. The stream is complete once all are settled.
 func Manual[T any](fn func(Message[T]), opts ...Option) Sink[T] {
-	write := writeFunc[T](func(_ context.Context, m Message[T]) error { fn(m); return nil })
+	write := func(_ context.Context, m Message[T]) (struct{}, error) { fn(m); return struct{}{}, nil }
 	return Sink[T]{func(in *outlet[T]) {
-		newDesk(newStage(in.flow, kind{name: "manual", sink: true, missing: fn == nil}, opts), in).writer = write
+		newDesk(newStage(in.flow, kind{name: "manual", sink: true, missing: fn == nil}, opts), in).writeWith(write)
 	}}
 }
 
@@ -104,10 +104,10 @@ func ToChan[T any](messages chan<- Message[T], opts ...Option) Sink[T] {
 		}
 		in.run.onExit = append(in.run.onExit, func() { close(messages) })
 		d := newDesk(st, in)
-		d.writer = writeFunc[T](func(ctx context.Context, m Message[T]) error {
+		d.writeWith(func(ctx context.Context, m Message[T]) (none struct{}, err error) {
 			select {
 			case messages <- m:
-				return nil
+				return none, nil
 			default: // a select that can block costs several times as much
 			}
 			select {
@@ -116,9 +116,9 @@ func ToChan[T any](messages chan<- Message[T], opts ...Option) Sink[T] {
 			case <-st.ctx.Done():
 				m.release()
 			case <-ctx.Done():
-				return errors.Join(errors.New("nobody received the message"), ctx.Err())
+				err = errors.Join(errors.New("nobody received the message"), ctx.Err())
 			}
-			return nil
+			return none, err
 		})
 	}}
 }

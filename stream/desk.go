@@ -13,7 +13,7 @@ import (
 // A desk hands a stage's values to a Writer as messages, and keeps a receipt for each until it is settled.
 type desk[T any] struct {
 	stage  *stage
-	writer Writer[T]
+	writer Writer[T] // nil if there is nothing to flush
 	write  func(context.Context, Message[T]) (struct{}, error)
 	watch  *watch
 	// queue brings values to the desk, and back to it after a backoff. It is nil if nacks are final.
@@ -43,17 +43,8 @@ type parcel[T any] struct {
 	retry *retry
 }
 
-//go:noinline
 func newDesk[T any](s *stage, in *outlet[T]) *desk[T] {
 	d := &desk[T]{stage: s, watch: in.watch, settled: make(chan struct{})}
-	d.write = func(ctx context.Context, m Message[T]) (struct{}, error) { return struct{}{}, d.writer.Write(ctx, m) }
-	if s.interceptor != nil {
-		write := d.write
-		d.write = func(ctx context.Context, m Message[T]) (struct{}, error) {
-			m.receipt.ctx.Store(new(d.watch.intercepted))
-			return write(ctx, m)
-		}
-	}
 	d.taken.Store(1)
 	s.tally.backlogs = append(s.tally.backlogs, d.backlog)
 	s.sweep = d.sweep
@@ -63,6 +54,17 @@ func newDesk[T any](s *stage, in *outlet[T]) *desk[T] {
 		d.takeFromQueue(in)
 	}
 	return d
+}
+
+// writeWith sets the function that takes each message.
+func (d *desk[T]) writeWith(write func(context.Context, Message[T]) (struct{}, error)) {
+	d.write = write
+	if d.stage.interceptor != nil {
+		d.write = func(ctx context.Context, m Message[T]) (struct{}, error) {
+			m.receipt.ctx.Store(new(d.watch.intercepted))
+			return write(ctx, m)
+		}
+	}
 }
 
 // takeInPlace has the values written on the goroutine that they come on.
@@ -159,7 +161,7 @@ func (d *desk[T]) deliver(p parcel[T], h *ack.Handle) {
 
 func (d *desk[T]) flush() {
 	s := d.stage
-	if !d.dirty || s.run.Epoch.Ended() {
+	if !d.dirty || d.writer == nil || s.run.Epoch.Ended() {
 		return
 	}
 	d.dirty = false

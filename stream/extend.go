@@ -19,12 +19,6 @@ type Writer[T any] interface {
 	Close(context.Context) error
 }
 
-type writeFunc[T any] func(context.Context, Message[T]) error
-
-func (f writeFunc[T]) Write(ctx context.Context, m Message[T]) error { return f(ctx, m) }
-func (writeFunc[T]) Flush(context.Context) error                     { return nil }
-func (writeFunc[T]) Close(context.Context) error                     { return nil }
-
 // A SinkSpec describes a sink to [NewSink].
 type SinkSpec[T any] struct {
 	// Name is the name of the sink's stage.
@@ -56,6 +50,7 @@ func NewSink[T any](spec SinkSpec[T], opts ...Option) Sink[T] {
 
 func (d *desk[T]) openWith(open func(context.Context) (Writer[T], error)) {
 	r := d.stage.run
+	d.writeWith(func(ctx context.Context, m Message[T]) (struct{}, error) { return struct{}{}, d.writer.Write(ctx, m) })
 	r.parts = append(r.parts, part{d.stage.name, func(ctx context.Context) (_ func(context.Context) error, err error) {
 		if d.writer, err = open(ctx); err == nil && d.opened != nil {
 			d.opened()
