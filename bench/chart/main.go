@@ -43,6 +43,7 @@ func main() {
 				if err != nil {
 					log.Fatal(err)
 				}
+				p.bars = slices.DeleteFunc(p.bars, func(b bar) bool { return b.name == match[2] }) // a later run counts
 				p.bars = append(p.bars, bar{match[2], value})
 			}
 		}
