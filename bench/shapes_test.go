@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"os"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,6 +15,10 @@ func BenchmarkShapes(b *testing.B) {
 		s := usual(records)
 		s.records = max(s.records, 16)
 		change(&s)
+		// The embedded broker ignores a share fetch's limit in bytes, and a client reads at most 100 MiB at once.
+		if os.Getenv("WEIR_KAFKA") == "" && s.size >= 1_000_000 {
+			s.records = min(s.records, 90)
+		}
 		return s
 	}
 	for _, row := range []struct {
