@@ -86,7 +86,7 @@ func Collect[T any](ctx context.Context, s Stream[T], opts ...Option) ([]T, erro
 // Manual is the sink that calls fn with one [Message] at a time, in order. Settle each from any goroutine, in any
 // order; a nack takes the failure path. The stream is complete once all are settled.
 func Manual[T any](fn func(Message[T]), opts ...Option) Sink[T] {
-	write := func(_ context.Context, m Message[T]) (struct{}, error) { fn(m); return struct{}{}, nil }
+	write := func(_ context.Context, m Message[T]) (struct{}, error) { fn(m); return struct{}{}, nil } //nolint:unparam // try needs this form
 	return Sink[T]{func(in *outlet[T]) {
 		newDesk(newStage(in.flow, kind{name: "manual", sink: true, missing: fn == nil}, opts), in).writeWith(write)
 	}}
